@@ -1,0 +1,1 @@
+//! The TOML file that the servers share.

@@ -1,0 +1,1 @@
+//! Log lines, written off the loops.

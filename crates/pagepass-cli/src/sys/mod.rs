@@ -1,0 +1,1 @@
+//! All of this crate's `unsafe` code, behind safe functions.

@@ -1,0 +1,1 @@
+//! The transport between two pagepass processes.

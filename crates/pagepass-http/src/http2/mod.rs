@@ -1,0 +1,1 @@
+//! HTTP/2 and HPACK by RFC 9113 and RFC 7541.

@@ -1,0 +1,1 @@
+//! What can come first on a connection: a PROXY header, or a TLS ClientHello.

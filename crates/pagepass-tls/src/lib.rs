@@ -1,0 +1,1 @@
+//! TLS for pagepass. Internal: the API may change in any release.

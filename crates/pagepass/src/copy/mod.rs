@@ -1,0 +1,1 @@
+//! One blocking call that moves bytes between any two descriptors.

@@ -1,0 +1,1 @@
+//! One-way pumps between descriptors, and fan-out by tee.

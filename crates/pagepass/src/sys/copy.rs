@@ -1,0 +1,1 @@
+//! The calls behind [`crate::copy`] that rustix lacks or marks unsafe.

@@ -1,0 +1,6 @@
+//! All of this crate's `unsafe` code, behind safe functions.
+
+#![allow(unsafe_code)]
+
+pub(crate) mod copy;
+pub(crate) mod relay;

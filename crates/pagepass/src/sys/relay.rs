@@ -1,0 +1,1 @@
+//! The calls behind [`crate::relay`] that rustix lacks or marks unsafe.
