@@ -1,1 +1,5 @@
 //! The transport between two pagepass processes.
+
+mod token;
+
+pub use token::Token;
