@@ -2,5 +2,7 @@
 
 #![allow(unsafe_code)]
 
+pub(crate) mod cachestat;
 pub(crate) mod copy;
+pub(crate) mod map;
 pub(crate) mod relay;

@@ -1,0 +1,78 @@
+use std::{fmt, io};
+
+use rustix::io::Errno;
+
+/// A failed transfer: the cause, the end that failed, and the bytes that had moved by then.
+#[derive(Debug)]
+pub struct Error {
+    side: Side,
+    moved: u64,
+    cause: io::Error,
+}
+
+/// One end of a transfer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    /// Where the bytes come from.
+    Source,
+    /// Where they go.
+    Sink,
+}
+
+impl Error {
+    /// A failure of `side` before any byte moved.
+    pub fn new(side: Side, cause: impl Into<io::Error>) -> Self {
+        Self { side, moved: 0, cause: cause.into() }
+    }
+
+    /// The source ended before the bytes that were promised.
+    pub(crate) fn shrank() -> Self {
+        let cause = io::Error::new(io::ErrorKind::UnexpectedEof, "it shrank during the transfer");
+        Self::new(Side::Source, cause)
+    }
+
+    /// A failure of a call that touches both ends at once, where only the errno tells them apart.
+    pub(crate) fn of_either(errno: Errno) -> Self {
+        let reading = matches!(errno, Errno::IO | Errno::ISDIR | Errno::STALE | Errno::OVERFLOW);
+        Self::new(if reading { Side::Source } else { Side::Sink }, errno)
+    }
+
+    /// Counts `bytes` more as having moved before the failure.
+    #[must_use]
+    pub fn after(self, bytes: u64) -> Self {
+        Self { moved: self.moved + bytes, ..self }
+    }
+
+    /// The end that failed.
+    pub fn side(&self) -> Side {
+        self.side
+    }
+
+    /// The bytes that the sink took during the failed call.
+    pub fn moved(&self) -> u64 {
+        self.moved
+    }
+
+    /// The cause, with its errno. A file that shrank gives [`io::ErrorKind::UnexpectedEof`].
+    pub fn cause(&self) -> &io::Error {
+        &self.cause
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.side {
+            Side::Source => write!(f, "cannot read the source: {}", self.cause),
+            Side::Sink => write!(f, "cannot write to the sink: {}", self.cause),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<Error> for io::Error {
+    /// Keeps the cause and its errno; drops the side and the count.
+    fn from(error: Error) -> Self {
+        error.cause
+    }
+}

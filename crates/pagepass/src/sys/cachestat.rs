@@ -1,0 +1,20 @@
+//! `cachestat`, from Linux 6.5, which rustix lacks.
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
+
+/// The same on every architecture but Alpha and MIPS, where this number gives ENOSYS.
+const SYS_CACHESTAT: libc::c_long = 451;
+
+/// Counts the range's pages that are in the page cache, starting no I/O. `len` must not be 0,
+/// which the kernel reads as "to the end".
+pub(crate) fn cached_pages(file: BorrowedFd<'_>, offset: u64, len: u64) -> io::Result<u64> {
+    let range = [offset, len];
+    let mut counts = [0_u64; 5];
+    // SAFETY: the kernel reads a `cachestat_range` (two u64) and writes a `cachestat` (five u64);
+    // both arrays have those sizes and outlive the call.
+    let result = unsafe {
+        libc::syscall(SYS_CACHESTAT, file.as_raw_fd(), range.as_ptr(), counts.as_mut_ptr(), 0)
+    };
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(counts[0]) }
+}
