@@ -1,1 +1,11 @@
-//! One-way pumps between descriptors, and fan-out by tee.
+//! Streams between any two descriptors: a [`Pump`] moves one direction, so a relay is two of
+//! them, and a [`Tee`] gives further sinks the same bytes.
+
+mod ends;
+mod held;
+mod pump;
+mod tee;
+
+pub use held::Chunk;
+pub use pump::Pump;
+pub use tee::Tee;
