@@ -4,5 +4,18 @@
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
+pub mod chunked;
+pub mod coding;
+pub mod conditional;
+pub mod field;
+pub mod http1;
 pub mod http2;
+pub mod mime;
+pub mod path;
 pub mod preamble;
+pub mod range;
+mod request;
+mod status;
+
+pub use request::{Field, Known, Method, Request, Version};
+pub use status::Status;
