@@ -1,1 +1,9 @@
-//! Addresses, listeners and connecting.
+//! Addresses and listeners.
+
+mod address;
+mod listener;
+mod network;
+
+pub use address::{Address, Endpoint};
+pub use listener::Listener;
+pub use network::Network;

@@ -1,1 +1,137 @@
-//! The event loop that the servers share.
+//! The event loop that the servers share: one epoll loop per worker thread.
+//!
+//! A command implements [`Service`]; [`Workers`] runs one instance of it per thread and deals the
+//! connections out. The main thread only waits for [`Signals`].
+
+mod accept;
+mod mailbox;
+mod pool;
+mod signals;
+mod table;
+mod turn;
+mod workers;
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use rustix::event::epoll::{self, EventData, EventFlags};
+
+pub use mailbox::Mailbox;
+pub use pool::Pool;
+pub use signals::{Signal, Signals};
+pub use table::{Table, Token};
+pub use workers::{Workers, raise_descriptor_limit};
+
+/// What a server does on its loop. No method may wait for a disk, DNS or a peer.
+pub trait Service: Sized + 'static {
+    /// What a listener is for. Each connection arrives with its listener's tag.
+    type Tag: Clone + Send + 'static;
+    /// What other threads send to a worker.
+    type Message: Send + 'static;
+
+    /// A new non-blocking connection. `peer` is `None` on a Unix socket.
+    fn accept(
+        &mut self,
+        reactor: &mut Reactor<Self>,
+        socket: OwnedFd,
+        peer: Option<SocketAddr>,
+        tag: &Self::Tag,
+    );
+
+    /// A registered descriptor changed, or a wake-up that was asked for is due. The token may
+    /// belong to a connection that has closed since.
+    fn ready(&mut self, reactor: &mut Reactor<Self>, token: Token, readiness: Readiness);
+
+    fn message(&mut self, reactor: &mut Reactor<Self>, message: Self::Message);
+
+    /// Called after each batch of events, before the loop waits again.
+    fn end_turn(&mut self, _: &mut Reactor<Self>) {}
+
+    /// Called once per [`Reactor::set_tick`] period, to look for timeouts.
+    fn tick(&mut self, reactor: &mut Reactor<Self>);
+
+    /// Descriptors have run out. Closes some that are only kept for speed; false if there are none.
+    fn shed(&mut self) -> bool;
+
+    /// No more connections will be accepted: finish the open ones.
+    fn drain(&mut self, reactor: &mut Reactor<Self>);
+
+    /// The open connections, by which the load is balanced and the end of a drain is seen.
+    fn connections(&self) -> usize;
+}
+
+/// What epoll reported. These are edges: remember each until a call gives EAGAIN. All are false
+/// for a wake-up.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Readiness {
+    pub readable: bool,
+    pub writable: bool,
+    /// The peer sends no more. Its end of file waits behind any data, and raises no further edge.
+    pub read_closed: bool,
+    /// The socket has an error pending. It then counts as readable and writable too.
+    pub failed: bool,
+}
+
+/// One worker's handle on its loop.
+pub struct Reactor<S: Service> {
+    epoll: OwnedFd,
+    now: Instant,
+    again: Vec<Token>,
+    timers: BinaryHeap<Reverse<(Instant, Token)>>,
+    tick: Duration,
+    next_tick: Instant,
+    index: usize,
+    team: Arc<[workers::Seat<S>]>,
+}
+
+impl<S: Service> Reactor<S> {
+    /// When this turn began.
+    pub fn now(&self) -> Instant {
+        self.now
+    }
+
+    /// This worker's number, from 0.
+    pub fn index(&self) -> usize {
+        self.index
+    }
+
+    /// Watches `fd`, edge-triggered, for everything in [`Readiness`], until it is closed.
+    pub fn register(&self, fd: impl AsFd, token: Token) -> io::Result<()> {
+        let flags = EventFlags::IN | EventFlags::OUT | EventFlags::RDHUP | EventFlags::ET;
+        Ok(epoll::add(&self.epoll, fd, EventData::new_u64(token.0), flags)?)
+    }
+
+    /// Wakes `token` on the next turn, after that turn's events: for a spent budget.
+    pub fn again(&mut self, token: Token) {
+        self.again.push(token);
+    }
+
+    /// Wakes `token` at `when`. It cannot be cancelled, so use it for short waits such as a rate
+    /// limit's, and [`Service::tick`] for timeouts.
+    pub fn wake_at(&mut self, when: Instant, token: Token) {
+        self.timers.push(Reverse((when, token)));
+    }
+
+    /// Sets the period of [`Service::tick`] for the shortest timeout in use, which is then overrun
+    /// by at most a quarter, or a second.
+    pub fn set_tick(&mut self, shortest_timeout: Duration) {
+        self.tick = (shortest_timeout / 4).clamp(Duration::from_millis(10), Duration::from_secs(1));
+        self.next_tick = self.next_tick.min(self.now + self.tick);
+    }
+
+    /// Where other threads can reach this worker.
+    pub fn mailbox(&self) -> Mailbox<S> {
+        self.team[self.index].mailbox.clone()
+    }
+
+    /// The connections that all workers have taken on, not counting one that is being accepted.
+    pub fn total_connections(&self) -> usize {
+        self.team.iter().map(|seat| seat.connections.load(Ordering::Relaxed)).sum()
+    }
+}
