@@ -1,0 +1,146 @@
+"""What the races share: a server on one core, its CPU time, shuffled rounds, and the table."""
+
+import argparse
+import contextlib
+import os
+import random
+import resource
+import socket
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+WORK = Path(tempfile.gettempdir()) / "pagepass-bench"
+SERVER_CORE, CLIENT_CORE = (str(core) for core in sorted(os.sched_getaffinity(0))[:2])
+
+Sample = dict[str, float]
+"""One run's figures by column name."""
+
+
+def arguments(about: str | None, workloads: Iterable[str]) -> argparse.ArgumentParser:
+    """The flags that every race takes."""
+    names = list(workloads)
+    parser = argparse.ArgumentParser(description=about)
+    parser.add_argument("--pagepass", type=Path, help="the binary to race (default: build one)")
+    parser.add_argument("--workloads", nargs="+", default=names, choices=names)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=1.5, help="the length of a round")
+    WORK.mkdir(exist_ok=True)
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    return parser
+
+
+def pagepass(given: Path | None) -> str:
+    """The binary that was asked for, or a fresh release build."""
+    if given:
+        return str(given.resolve())
+    subprocess.run(["cargo", "build", "--release", "--locked"], cwd=HERE.parent, check=True)
+    return str(HERE.parent / "target/release/pagepass")
+
+
+def tool(name: str) -> str:
+    """Compiles NAME.c if it changed, and returns the program's path."""
+    source, program = HERE / f"{name}.c", WORK / name
+    if not program.exists() or program.stat().st_mtime < source.stat().st_mtime:
+        flags = ["-O2", "-Wall", "-Wextra", "-Werror"]
+        subprocess.run(["gcc", *flags, "-o", program, source], check=True)
+    return str(program)
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def written(name: str, text: str) -> str:
+    """Writes a file in the work directory, and returns its path."""
+    (WORK / name).write_text(text)
+    return str(WORK / name)
+
+
+def pinned(core: str, command: Sequence[object]) -> list[str]:
+    return ["taskset", "-c", core, *map(str, command)]
+
+
+@contextlib.contextmanager
+def running(command: Sequence[object], port: int, core: str = SERVER_CORE) -> Iterator[int]:
+    """Runs a server on one core until the block ends; yields its pid once it listens."""
+    with tempfile.TemporaryFile("w+") as log:
+        server = subprocess.Popen(pinned(core, command), stdout=log, stderr=log)
+        try:
+            for _ in range(1000):
+                with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+                    break
+                time.sleep(0.005)
+            else:
+                log.seek(0)
+                raise SystemExit(f"{command[0]} did not start: {log.read()}")
+            yield server.pid
+        finally:
+            server.terminate()
+            try:
+                server.wait(3)
+            except subprocess.TimeoutExpired:
+                server.kill()
+
+
+def family(pid: int) -> list[int]:
+    """A process and its descendants."""
+    found = [pid]
+    for task in Path(f"/proc/{pid}/task").glob("*"):
+        with contextlib.suppress(OSError):
+            for child in (task / "children").read_text().split():
+                found += family(int(child))
+    return found
+
+
+def cpu_seconds(pid: int) -> float:
+    """CPU time of a process and its descendants, threads that have ended included."""
+    total = 0.0
+    for member in family(pid):
+        with contextlib.suppress(OSError):
+            total += time.clock_gettime(~member << 3 | 2)  # what clock_getcpuclockid returns
+    return total
+
+
+def machine_seconds() -> float:
+    """Busy time of all cores: the client's too, and kernel work that no process is charged for."""
+    user, nice, system, _, _, irq, softirq = map(int, Path("/proc/stat").read_text().split()[1:8])
+    return (user + nice + system + irq + softirq) / os.sysconf("SC_CLK_TCK")
+
+
+def memory_bytes(pid: int, field: str = "RssAnon") -> int:
+    """A memory figure of /proc/PID/status, summed over a process and its descendants."""
+    return sum(
+        int(line.split()[1]) << 10
+        for member in family(pid)
+        for line in Path(f"/proc/{member}/status").read_text().splitlines()
+        if line.startswith(f"{field}:")
+    )
+
+
+def race(names: Sequence[str], rounds: int, measure: Callable[[str], Sample]) -> dict[str, Sample]:
+    """Measures each contestant once a round, in shuffled order, and returns the medians."""
+    runs: dict[str, list[Sample]] = {name: [] for name in names}
+    for _ in range(rounds):
+        for name in random.sample(list(names), len(names)):
+            runs[name].append(measure(name))
+    return {
+        name: {column: statistics.median(run[column] for run in rows) for column in rows[0]}
+        for name, rows in runs.items()
+    }
+
+
+def report(title: str, medians: dict[str, Sample], cost: str, peers: Iterable[str]) -> None:
+    """Prints a row per contestant, ending in how many times cheaper it is than the best peer."""
+    best = min((medians[name][cost] for name in peers if name in medians), default=None)
+    for name, sample in medians.items():
+        figures = "  ".join(f"{value:10.2f} {column}" for column, value in sample.items())
+        ratio = f"  {best / sample[cost]:5.2f}x best peer" if best and sample[cost] else ""
+        print(f"{title:12} {name:18} {figures}{ratio}", flush=True)
