@@ -144,7 +144,7 @@ impl Receiver {
         let flags = if *filled == 0 { RecvFlags::empty() } else { RecvFlags::DONTWAIT };
         if self.place == Place::Kernel {
             let received = sys::receive_record(socket, &mut buffer[*filled..], flags);
-            match received.map_err(|error| self.explain(error))? {
+            match received.map_err(|error| self.explain(socket, error))? {
                 (DATA, 0) => return Err(cut_short()),
                 (kind, len) => *filled += self.accept(socket, kind, &buffer[*filled..][..len])?,
             }
@@ -291,12 +291,15 @@ impl Receiver {
     }
 
     /// The kernel reports a bad record as an errno.
-    fn explain(&mut self, error: io::Error) -> io::Error {
-        match error.raw_os_error() {
-            Some(libc::EBADMSG) => self.refuse(AlertDescription::BadRecordMac),
-            Some(libc::EMSGSIZE) => self.refuse(AlertDescription::RecordOverflow),
-            _ => error,
-        }
+    fn explain(&mut self, socket: BorrowedFd<'_>, error: io::Error) -> io::Error {
+        let alert = match error.raw_os_error() {
+            Some(libc::EBADMSG) => AlertDescription::BadRecordMac,
+            Some(libc::EMSGSIZE) => AlertDescription::RecordOverflow,
+            _ => return error,
+        };
+        // It also leaves the error on the socket, where it would fail the sending of the alert.
+        let _ = rustix::net::sockopt::socket_error(socket);
+        self.refuse(alert)
     }
 
     fn refuse(&mut self, alert: AlertDescription) -> io::Error {

@@ -19,6 +19,7 @@ macro_rules! need_kernel_tls {
     () => {
         match kernel_support() {
             Ok(support) => support.key_updates,
+            Err(why) if std::env::var_os("PAGEPASS_TEST_GUEST").is_some() => panic!("{why}"),
             Err(why) => skip!("{why} (scripts/guest runs this)"),
         }
     };
