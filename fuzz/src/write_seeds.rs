@@ -1,0 +1,26 @@
+//! Writes each target's seeds into its folder under `corpus/`.
+
+use std::{fs, io};
+
+use pagepass_fuzz::targets::*;
+
+// The oracles are instrumented, so this too needs libFuzzer's hooks.
+use libfuzzer_sys as _;
+
+fn main() -> io::Result<()> {
+    for (target, seeds) in [
+        ("http1", http1::seeds()),
+        ("range", range::seeds()),
+        ("path", path::seeds()),
+        ("http2", http2::seeds()),
+        ("hpack", hpack::seeds()),
+        ("proxy", proxy::seeds()),
+        ("hello", hello::seeds()),
+    ] {
+        fs::create_dir_all(format!("corpus/{target}"))?;
+        for (number, seed) in seeds.iter().enumerate() {
+            fs::write(format!("corpus/{target}/seed-{number}"), seed)?;
+        }
+    }
+    Ok(())
+}
