@@ -1,1 +1,45 @@
-//! One blocking call that moves bytes between any two descriptors.
+//! Blocking copies between any two descriptors: files, pipes, sockets and devices.
+//!
+//! [`copy`] tries each [`Method`](crate::Method) in turn and steps down only when the kernel says
+//! that one does not apply. A [`Copier`] adds a [`Span`], progress, cancellation and a choice of
+//! methods. [`PipeWriter`] lends memory to a pipe.
+//!
+//! A regular file as the sink gets its own bytes. A pipe or socket gets *references* to a source
+//! file's pages, so a later write to that file can change what the reader sees; use
+//! [`Method::ReadWrite`](crate::Method::ReadWrite) for a snapshot. Holes are copied as zeros
+//! unless the file system clones them. Writing to a closed pipe or socket raises `SIGPIPE`, which
+//! Rust programs ignore by default.
+
+mod copier;
+mod ends;
+mod outcome;
+mod pages;
+mod rungs;
+mod span;
+
+use std::os::fd::AsFd;
+
+pub use copier::Copier;
+pub use outcome::{Copied, Reason, Step};
+pub use pages::{Pages, PipeWriter, SealedPages};
+pub use span::Span;
+
+use crate::Error;
+
+/// Copies from the source's position to its end, by the cheapest method that works. Blocks, also
+/// on non-blocking descriptors.
+///
+/// ```
+/// use std::fs::File;
+///
+/// let (source, sink) = (File::open("/proc/version")?, tempfile::tempfile()?);
+/// let copied = pagepass::copy::copy(&source, &sink)?;
+/// assert_eq!(copied.bytes(), sink.metadata()?.len());
+/// for (method, reason) in copied.skipped() {
+///     println!("not by {method}: {reason}");
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub fn copy(source: impl AsFd, sink: impl AsFd) -> Result<Copied, Error> {
+    Copier::new().copy(source, sink, Span::all())
+}
