@@ -29,12 +29,14 @@ const COMPLAINT_GAP: Duration = Duration::from_secs(60);
 pub(super) struct Acceptor<S: Service> {
     listeners: Vec<(Arc<Listener>, S::Tag)>,
     watching: bool,
+    /// Not watching because the service was full.
+    paused: bool,
     complained: Option<Instant>,
 }
 
 impl<S: Service> Acceptor<S> {
     pub fn new() -> Self {
-        Self { listeners: Vec::new(), watching: false, complained: None }
+        Self { listeners: Vec::new(), watching: false, paused: false, complained: None }
     }
 
     pub fn replace(&mut self, reactor: &mut Reactor<S>, listeners: Vec<(Arc<Listener>, S::Tag)>) {
@@ -72,6 +74,11 @@ impl<S: Service> Acceptor<S> {
     pub fn accept(&mut self, reactor: &mut Reactor<S>, service: &mut S, index: usize) -> bool {
         for _ in 0..BURST {
             let Some((listener, tag)) = self.listeners.get(index) else { return false };
+            if service.is_full(reactor) {
+                self.unwatch(reactor);
+                self.paused = true;
+                return false;
+            }
             match listener.accept() {
                 Ok((socket, peer)) => deal(reactor, service, socket, peer, tag),
                 Err(Errno::AGAIN) => return false,
@@ -91,6 +98,15 @@ impl<S: Service> Acceptor<S> {
             }
         }
         true
+    }
+
+    /// Ends a pause. Whichever worker has made room sees it here: if that one never paused, it is
+    /// still watching.
+    pub fn resume(&mut self, reactor: &mut Reactor<S>, service: &S) {
+        if self.paused && !service.is_full(reactor) {
+            self.paused = false;
+            self.watch(reactor);
+        }
     }
 
     fn unwatch(&mut self, reactor: &Reactor<S>) {

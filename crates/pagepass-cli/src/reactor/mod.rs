@@ -56,6 +56,11 @@ pub trait Service: Sized + 'static {
     /// Called once per [`Reactor::set_tick`] period, to look for timeouts.
     fn tick(&mut self, reactor: &mut Reactor<Self>);
 
+    /// Asked before each accept. While it holds, new clients wait in the listener's backlog.
+    fn is_full(&self, _: &Reactor<Self>) -> bool {
+        false
+    }
+
     /// Descriptors have run out. Closes some that are only kept for speed; false if there are none.
     fn shed(&mut self) -> bool;
 
@@ -76,6 +81,8 @@ pub struct Readiness {
     pub read_closed: bool,
     /// The socket has an error pending. It then counts as readable and writable too.
     pub failed: bool,
+    /// TCP urgent data has come. A read stops short at its mark, and no further edge follows.
+    pub urgent: bool,
 }
 
 /// One worker's handle on its loop.
@@ -104,7 +111,7 @@ impl<S: Service> Reactor<S> {
     /// Watches `fd`, edge-triggered, for everything in [`Readiness`], until it is closed.
     pub fn register(&self, fd: impl AsFd, token: Token) -> io::Result<()> {
         let flags = EventFlags::IN | EventFlags::OUT | EventFlags::RDHUP | EventFlags::ET;
-        Ok(epoll::add(&self.epoll, fd, EventData::new_u64(token.0), flags)?)
+        Ok(epoll::add(&self.epoll, fd, EventData::new_u64(token.0), flags | EventFlags::PRI)?)
     }
 
     /// Wakes `token` on the next turn, after that turn's events: for a spent budget.
@@ -133,5 +140,10 @@ impl<S: Service> Reactor<S> {
     /// The connections that all workers have taken on, not counting one that is being accepted.
     pub fn total_connections(&self) -> usize {
         self.team.iter().map(|seat| seat.connections.load(Ordering::Relaxed)).sum()
+    }
+
+    /// The same, with those that are on their way from one worker to another.
+    pub fn total_accepted(&self) -> usize {
+        self.team.iter().map(workers::Seat::open).sum()
     }
 }

@@ -79,6 +79,7 @@ impl<S: Service> Loop<S> {
             }
             self.service.end_turn(reactor);
             self.publish();
+            self.acceptor.resume(&mut self.reactor, &self.service);
         }
     }
 
@@ -114,6 +115,7 @@ impl<S: Service> Loop<S> {
                     writable: any(EventFlags::OUT | broken),
                     read_closed: any(EventFlags::RDHUP | broken),
                     failed: any(EventFlags::ERR),
+                    urgent: any(EventFlags::PRI),
                 };
                 self.service.ready(&mut self.reactor, Token(data), readiness);
             }
