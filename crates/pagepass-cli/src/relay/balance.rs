@@ -1,0 +1,159 @@
+//! Choosing a backend. The state is shared, so shares and caps are exact over all workers.
+
+use std::net::IpAddr;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Instant;
+
+use super::backend::{Backend, Lease};
+use super::options::RouteOptions;
+use super::values::{Balance, Target};
+use crate::net::Endpoint;
+
+pub struct Balancer {
+    balance: Balance,
+    is_checked: bool,
+    members: Vec<Member>,
+    /// Each member's credit in the smooth weighted round robin.
+    credits: Mutex<Vec<i64>>,
+}
+
+struct Member {
+    backend: Arc<Backend>,
+    weight: u32,
+    max: usize,
+    is_backup: bool,
+    /// From the address alone, so that every relay hashes a client to the same backend.
+    seed: u64,
+}
+
+pub enum Choice {
+    Backend(Lease),
+    /// Those that should take the connection are at their caps.
+    Full,
+    /// All are down or have been tried.
+    Nobody,
+}
+
+impl Balancer {
+    pub fn new(options: &RouteOptions, backend: impl Fn(&Endpoint) -> Arc<Backend>) -> Self {
+        let member = |target: &Target, is_backup| {
+            let backend = backend(&target.endpoint);
+            let seed = hash(0, backend.label.as_bytes());
+            Member { backend, weight: target.weight.get(), max: target.max.get(), is_backup, seed }
+        };
+        let mut members: Vec<_> = options.to.iter().map(|target| member(target, false)).collect();
+        members.extend(options.backup.iter().map(|target| member(target, true)));
+        Self {
+            balance: options.balance.unwrap_or_default(),
+            is_checked: options.health.is_some(),
+            credits: Mutex::new(vec![0; members.len()]),
+            members,
+        }
+    }
+
+    pub fn backends(&self) -> impl Iterator<Item = &Arc<Backend>> {
+        self.members.iter().map(|member| &member.backend)
+    }
+
+    pub fn is_up(&self, backend: &Backend) -> bool {
+        !self.is_checked || backend.healthy.load(Relaxed)
+    }
+
+    pub fn choose(&self, client: Option<IpAddr>, tried: &[Arc<Backend>], now: Instant) -> Choice {
+        // Only the best rank that has a member is used: primaries, then backups, then the same for
+        // those whose last connect failed. Being full does not lower a rank.
+        let rank = |member: &Member| {
+            let is_new = !tried.iter().any(|backend| Arc::ptr_eq(backend, &member.backend));
+            (is_new && self.is_up(&member.backend))
+                .then(|| (member.backend.is_avoided(now), member.is_backup))
+        };
+        let ranks: Vec<_> = self.members.iter().map(rank).collect();
+        let Some(&best) = ranks.iter().flatten().min() else { return Choice::Nobody };
+        let mut credits = self.credits.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut open: Vec<_> =
+            (0..ranks.len()).filter(|&index| ranks[index] == Some(best)).collect();
+        open.retain(|&index| self.members[index].open() < self.members[index].max);
+        let chosen = match self.balance {
+            Balance::RoundRobin => self.rotate(&open, &mut credits),
+            Balance::LeastConnections => self.rotate(&self.least_loaded(open), &mut credits),
+            Balance::SourceHash => self.rendezvous(&open, client),
+        };
+        let member = chosen.map(|index| &self.members[index]);
+        let lease = member.and_then(|member| Lease::take(&member.backend, member.max));
+        lease.map_or(Choice::Full, Choice::Backend)
+    }
+
+    /// Weights of 2 and 1 give a, b, a, and not a, a, b.
+    fn rotate(&self, among: &[usize], credits: &mut [i64]) -> Option<usize> {
+        let weight = |index: usize| i64::from(self.members[index].weight);
+        among.iter().for_each(|&index| credits[index] += weight(index));
+        let chosen = *among.iter().min_by_key(|&&index| -credits[index])?;
+        credits[chosen] -= among.iter().map(|&index| weight(index)).sum::<i64>();
+        Some(chosen)
+    }
+
+    fn least_loaded(&self, among: Vec<usize>) -> Vec<usize> {
+        let load = |member: &Member| member.open() as f64 / f64::from(member.weight);
+        let loads: Vec<_> = among.iter().map(|&index| load(&self.members[index])).collect();
+        let least = loads.iter().copied().fold(f64::INFINITY, f64::min);
+        among.into_iter().zip(loads).filter(|&(_, load)| load == least).map(|pair| pair.0).collect()
+    }
+
+    /// Weighted rendezvous hashing: when a backend comes or goes, only its own clients move.
+    fn rendezvous(&self, among: &[usize], client: Option<IpAddr>) -> Option<usize> {
+        let key = match client {
+            Some(IpAddr::V4(ip)) => ip.to_ipv6_mapped().octets(),
+            Some(IpAddr::V6(ip)) => ip.octets(),
+            None => [0; 16],
+        };
+        let score = |&index: &usize| {
+            let member = &self.members[index];
+            let uniform = ((hash(member.seed, &key) >> 11) as f64 + 0.5) / (1_u64 << 53) as f64;
+            (f64::from(member.weight) / -uniform.ln(), index)
+        };
+        among.iter().map(score).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, index)| index)
+    }
+}
+
+impl Member {
+    fn open(&self) -> usize {
+        self.backend.open.load(SeqCst)
+    }
+}
+
+/// The same in every process and version, which a hash table's hasher does not promise.
+fn hash(seed: u64, bytes: &[u8]) -> u64 {
+    let mut first = [0; 8];
+    blake3::Hasher::new().update(&seed.to_le_bytes()).update(bytes).finalize_xof().fill(&mut first);
+    u64::from_le_bytes(first)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn spread(targets: &[&str]) -> Vec<String> {
+        let to = targets.iter().map(|target| target.parse().unwrap()).collect();
+        let options = RouteOptions { to, balance: Some(Balance::SourceHash), ..Default::default() };
+        let balancer = Balancer::new(&options, |endpoint| Backend::new(endpoint.clone()));
+        let choose = |client: u32| match balancer.choose(
+            Some(client.to_be_bytes().into()),
+            &[],
+            Instant::now(),
+        ) {
+            Choice::Backend(lease) => lease.backend().label.clone(),
+            _ => panic!("no backend"),
+        };
+        (0..4000).map(choose).collect()
+    }
+
+    #[test]
+    fn source_hash_follows_weights_and_moves_only_a_lost_backends_clients() {
+        let (before, after) =
+            (spread(&["a:1,weight=2", "b:1", "c:1"]), spread(&["a:1,weight=2", "b:1"]));
+        let share = before.iter().filter(|label| *label == "a:1").count();
+        assert!((1850..2150).contains(&share), "{share}");
+        assert!(before.iter().zip(&after).all(|(old, new)| old == new || old == "c:1"));
+    }
+}
