@@ -83,11 +83,12 @@ fn idle_connections_hold_no_pipes() {
         expect(&server, &data);
         (client, server)
     };
+    let pipes =
+        || relay.daemon.descriptors().iter().filter(|name| name.starts_with("pipe:")).count();
+    let inherited = pipes();
     let _idle: Vec<_> = (0..300).map(use_once).collect();
     relay.await_metric("bytes_total splice", 300 * 20_000);
-    // Each worker's spare pipe, and the standard streams.
-    let pipes = relay.daemon.descriptors().iter().filter(|name| name.starts_with("pipe:")).count();
-    assert!(pipes <= 2 * 2 + 3, "{pipes}");
+    assert!(pipes() - inherited <= 2 * 2, "more than the two ends of each worker's spare pipe");
 }
 
 #[test]
