@@ -17,5 +17,5 @@ pub mod range;
 mod request;
 mod status;
 
-pub use request::{Field, Known, Method, Request, Version};
+pub use request::{Field, Known, Method, OwnedRequest, Request, Version};
 pub use status::Status;

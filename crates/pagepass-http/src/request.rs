@@ -187,3 +187,37 @@ impl Version {
         }
     }
 }
+
+/// A request that outlives the buffer that it arrived in.
+#[derive(Debug)]
+pub struct OwnedRequest {
+    method: String,
+    target: Vec<u8>,
+    authority: Vec<u8>,
+    version: Version,
+    fields: Vec<(String, Vec<u8>)>,
+}
+
+impl OwnedRequest {
+    /// Copies `request`.
+    pub fn new(request: &Request<'_>) -> Self {
+        Self {
+            method: request.method_name.into(),
+            target: request.target.into(),
+            authority: request.authority.into(),
+            version: request.version,
+            fields: request
+                .fields
+                .iter()
+                .map(|field| (field.name.into(), field.value.into()))
+                .collect(),
+        }
+    }
+
+    /// Lends the request out.
+    pub fn with<T>(&self, then: impl FnOnce(&Request<'_>) -> T) -> T {
+        let fields: Vec<_> =
+            self.fields.iter().map(|(name, value)| Field { name, value }).collect();
+        then(&Request::new(&self.method, &self.target, &self.authority, self.version, &fields))
+    }
+}

@@ -23,6 +23,7 @@ use toml::de::DeTable;
 use crate::failure::Failure;
 use error::Error;
 use read::{Document, Node, same_word};
+pub use text::decode;
 pub use wrappers::{Located, Parsed, Place};
 
 /// The newest format that this program reads. A file without `version` is version 1.
@@ -34,21 +35,30 @@ const MAX_SIZE: u64 = 16 << 20;
 
 /// Reads the table named `table` from the file at `path`.
 pub fn load<T: DeserializeOwned>(path: &Path, table: &str) -> Result<T, Failure> {
-    let name = path.display().to_string();
+    parse(&path.display().to_string(), &read(path)?, table)
+}
+
+/// Reads any small file of settings, in whatever encoding an editor saved it.
+pub fn read_text(path: &Path) -> Result<String, Failure> {
+    read(path).map(|bytes| decode(&bytes))
+}
+
+fn read(path: &Path) -> Result<Vec<u8>, Failure> {
+    let name = path.display();
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_SIZE + 1).read_to_end(&mut bytes))
         .map_err(|error| Failure::cannot(format_args!("read {name}"), error))?;
     if bytes.len() as u64 > MAX_SIZE {
         return Err(Failure::new(format_args!("{name} is larger than 16 MiB"))
-            .remedy("give --config a TOML file"));
+            .remedy("name a file of settings"));
     }
-    parse(&name, &bytes, table)
+    Ok(bytes)
 }
 
 /// Like [`load`], from the contents of a file called `name`.
 pub fn parse<T: DeserializeOwned>(name: &str, bytes: &[u8], table: &str) -> Result<T, Failure> {
-    let text = text::decode(bytes);
+    let text = decode(bytes);
     let document = Document::new(name, &text);
     let root = DeTable::parse(&text).map_err(|error| error::syntax(&document, &error))?;
     let node = select(&document, root.get_ref(), table).map_err(|error| error.failure(name))?;

@@ -21,10 +21,16 @@ impl Place {
         Self(format!("{file}:{line}: {key}"))
     }
 
+    /// Whether the setting came from a file rather than a flag.
+    pub fn is_in_file(&self) -> bool {
+        !self.0.is_empty() && !self.0.starts_with("--")
+    }
+
     /// A failure about the setting given here. A fault in a flag is wrong usage.
     pub fn failure(&self, message: impl Display) -> Failure {
         match self.0.as_str() {
             "" => Failure::new(message),
+            "--" => Failure::usage(message),
             flag if flag.starts_with("--") => Failure::usage(format_args!("{flag}: {message}")),
             place => Failure::new(format_args!("{place}: {message}")),
         }
@@ -39,7 +45,7 @@ pub struct Located<T> {
 }
 
 impl<T> Located<T> {
-    /// A value that came from `flag`, such as `--listen`.
+    /// A value that came from `flag`, such as `--listen`; or with `--`, from all the flags.
     pub fn flag(flag: &str, value: T) -> Self {
         Self { value, place: Place(flag.to_owned()) }
     }

@@ -25,6 +25,11 @@ impl Counter {
         self.add(amount.wrapping_neg());
     }
 
+    /// For a level.
+    pub fn set(&self, level: u64) {
+        self.0.store(level, Relaxed);
+    }
+
     pub fn get(&self) -> u64 {
         self.0.load(Relaxed)
     }
@@ -73,6 +78,12 @@ impl<T> Clone for PerWorker<T> {
 pub struct Handle<T> {
     all: PerWorker<T>,
     worker: usize,
+}
+
+impl<T> Clone for Handle<T> {
+    fn clone(&self) -> Self {
+        self.all.handle(self.worker)
+    }
 }
 
 impl<T> Deref for Handle<T> {

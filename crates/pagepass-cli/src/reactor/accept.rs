@@ -5,7 +5,7 @@
 //! hash, which is even only on average: a client's few long connections often land on one core.
 
 use std::net::SocketAddr;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Release;
 use std::time::{Duration, Instant};
@@ -32,11 +32,26 @@ pub(super) struct Acceptor<S: Service> {
     /// Not watching because the service was full.
     paused: bool,
     complained: Option<Instant>,
+    /// Descriptors from this number up are kept for the connections already open.
+    ceiling: RawFd,
+    /// Until then descriptors are short, and each accept first looks for a free one.
+    short_until: Option<Instant>,
 }
 
 impl<S: Service> Acceptor<S> {
     pub fn new() -> Self {
-        Self { listeners: Vec::new(), watching: false, paused: false, complained: None }
+        let limit = super::raise_descriptor_limit();
+        let ceiling =
+            limit.saturating_sub(S::spare_descriptors(limit)).try_into().unwrap_or(RawFd::MAX);
+        let (complained, short_until) = (None, None);
+        Self {
+            listeners: Vec::new(),
+            watching: false,
+            paused: false,
+            complained,
+            ceiling,
+            short_until,
+        }
     }
 
     pub fn replace(&mut self, reactor: &mut Reactor<S>, listeners: Vec<(Arc<Listener>, S::Tag)>) {
@@ -79,7 +94,18 @@ impl<S: Service> Acceptor<S> {
                 self.paused = true;
                 return false;
             }
-            match listener.accept() {
+            // The kernel gives out the lowest free number, so a high one means that few are left.
+            let is_last = |fd: &OwnedFd| fd.as_raw_fd() >= self.ceiling;
+            let is_short = self.short_until.is_some_and(|until| reactor.now < until);
+            let accepted = match is_short.then(|| rustix::io::dup(listener)) {
+                Some(Ok(probe)) if is_last(&probe) => Err(Errno::MFILE),
+                _ => listener.accept(),
+            };
+            if accepted.as_ref().map_or_else(|&errno| errno == Errno::MFILE, |(fd, _)| is_last(fd))
+            {
+                self.short_until = Some(reactor.now + COMPLAINT_GAP);
+            }
+            match accepted {
                 Ok((socket, peer)) => deal(reactor, service, socket, peer, tag),
                 Err(Errno::AGAIN) => return false,
                 Err(Errno::MFILE | Errno::NFILE) if service.shed() => {}

@@ -61,6 +61,12 @@ pub trait Service: Sized + 'static {
         false
     }
 
+    /// How many of the process's `limit` descriptors new connections must leave for the work of
+    /// the open ones.
+    fn spare_descriptors(_limit: usize) -> usize {
+        0
+    }
+
     /// Descriptors have run out. Closes some that are only kept for speed; false if there are none.
     fn shed(&mut self) -> bool;
 

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 pub mod copy;
+pub mod http2;
 pub mod relay;
 pub mod ship;
 pub mod socket;

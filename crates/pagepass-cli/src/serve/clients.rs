@@ -1,0 +1,73 @@
+//! Who the client is, and how many connections each has.
+
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+
+use foldhash::HashMap;
+use pagepass_http::{Known, Request};
+
+use crate::net::Network;
+
+/// Shared by the workers, and touched only when a connection opens or closes under a limit.
+static OPEN: LazyLock<Mutex<HashMap<IpAddr, usize>>> = LazyLock::new(Mutex::default);
+
+/// One of a client's connections, until it is dropped.
+pub struct Ticket(IpAddr);
+
+impl Ticket {
+    /// `None` if the client has `limit` already. An IPv6 client is a /64, which is what one gets.
+    pub fn take(client: IpAddr, limit: usize) -> Option<Self> {
+        let key = match client {
+            IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
+            IpAddr::V4(_) => client,
+        };
+        let mut open = open();
+        let count = open.entry(key).or_default();
+        (*count < limit).then(|| {
+            *count += 1;
+            Self(key)
+        })
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        let mut open = open();
+        match open.get_mut(&self.0) {
+            Some(count @ 2..) => *count -= 1,
+            _ => drop(open.remove(&self.0)),
+        }
+    }
+}
+
+fn open() -> MutexGuard<'static, HashMap<IpAddr, usize>> {
+    OPEN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Whether `peer` may say who the client is. A Unix socket's peer has no address to list, so it is
+/// trusted when anyone is.
+pub fn is_trusted(trusted: &[Network], peer: Option<IpAddr>) -> bool {
+    peer.map_or(!trusted.is_empty(), |peer| Network::any_holds(trusted, peer))
+}
+
+/// The client behind trusted proxies. `X-Forwarded-For` is read from its end, since everything
+/// before the first stranger is that stranger's to make up.
+pub fn behind_proxies(
+    request: &Request<'_>,
+    peer: Option<IpAddr>,
+    trusted: &[Network],
+) -> Option<IpAddr> {
+    let mut client = peer;
+    for hop in request.list(Known::ForwardedFor).rev() {
+        if !is_trusted(trusted, client) {
+            break;
+        }
+        let hop = str::from_utf8(hop).unwrap_or_default();
+        match hop.parse::<IpAddr>().or_else(|_| hop.parse::<SocketAddr>().map(|hop| hop.ip())) {
+            Ok(hop) => client = Some(hop.to_canonical()),
+            // The proxy does not know either; its own address must not stand in.
+            Err(_) => return None,
+        }
+    }
+    client
+}

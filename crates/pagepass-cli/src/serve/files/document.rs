@@ -1,0 +1,354 @@
+//! A file made ready to send: its forms, their validators, and their rendered fields.
+
+use std::borrow::Cow;
+use std::io::IoSliceMut;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use pagepass::Buffer;
+use pagepass_http::coding::Coding;
+use pagepass_http::conditional::Validators;
+use pagepass_http::{Status, field, mime};
+use rustix::fs::{FileType, Stat, fstat};
+use rustix::io::{Errno, ReadWriteFlags, Result, pread, preadv2};
+
+use super::open_file::OpenFile;
+use super::root::{OpenRoot, Patience};
+use super::storage::Storage;
+use crate::serve::response::{Body, Fields, unix_time};
+use crate::serve::settings::Site;
+
+/// A sibling this many seconds older than its file was made from an earlier version. The slack is
+/// for checkouts, which write the two in any order, and for tools that round the time they copy.
+const SIBLING_SLACK: i64 = 2;
+
+/// What a path leads to.
+#[derive(Clone)]
+pub enum Node {
+    File(Arc<Document>),
+    Directory,
+    /// Nothing that can be served, and the status that says so.
+    Absent(Status),
+}
+
+pub struct Document {
+    pub content_type: Cow<'static, str>,
+    pub plain: Variant,
+    /// Precompressed siblings, by `Coding as usize`.
+    siblings: [Option<Box<Variant>>; 3],
+    /// Siblings that exist but are not served. A write could make them good, so they are watched.
+    outdated: [bool; 3],
+}
+
+/// One form of a document.
+#[derive(Clone)]
+pub struct Variant {
+    /// What a 304 repeats, then the rest, with `Content-Type` last.
+    pub fields: Arc<Fields>,
+    pub content: Content,
+    identity: Identity,
+    etag: [u8; 18],
+    modified: u64,
+    repeated_len: usize,
+    untyped_len: usize,
+}
+
+#[derive(Clone)]
+pub enum Content {
+    Memory(Arc<[u8]>),
+    File(Arc<OpenFile>),
+}
+
+/// One version of one file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Identity {
+    pub size: u64,
+    pub modified: (i64, u32),
+    /// Unlike the mtime it cannot be set, so a file swapped for a look-alike still differs.
+    changed: (i64, u32),
+    inode: u64,
+}
+
+/// An open regular file.
+struct Source {
+    file: OwnedFd,
+    storage: Storage,
+    identity: Identity,
+}
+
+impl Node {
+    /// Looks `path` up. An error is one that may pass, EAGAIN among them.
+    pub fn find(root: &OpenRoot, site: &Site, path: &[u8], patience: Patience) -> Result<Self> {
+        match Source::open(root, site.inside(path), patience) {
+            Ok(source) => {
+                Ok(Self::File(Arc::new(Document::read(source, root, site, path, patience)?)))
+            }
+            Err(Errno::ISDIR) => Ok(Self::Directory),
+            Err(errno) if is_absence(errno) => Ok(Self::Absent(status_of(errno))),
+            Err(errno) => Err(errno),
+        }
+    }
+}
+
+/// Whether the error is a lasting fact about the path, rather than trouble of the moment.
+pub fn is_absence(errno: Errno) -> bool {
+    status_of(errno) < Status::INTERNAL_SERVER_ERROR
+}
+
+pub fn status_of(errno: Errno) -> Status {
+    match errno {
+        Errno::NOENT | Errno::NOTDIR | Errno::NAMETOOLONG | Errno::LOOP | Errno::ISDIR => {
+            Status::NOT_FOUND
+        }
+        // Outside the root; a socket or a device.
+        Errno::XDEV | Errno::NXIO | Errno::NODEV => Status::NOT_FOUND,
+        Errno::ACCESS | Errno::PERM | Errno::ROFS => Status::FORBIDDEN,
+        Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::AGAIN => Status::SERVICE_UNAVAILABLE,
+        Errno::NOSPC | Errno::DQUOT | Errno::FBIG => Status::INSUFFICIENT_STORAGE,
+        _ => Status::INTERNAL_SERVER_ERROR,
+    }
+}
+
+impl Document {
+    fn read(
+        plain: Source,
+        root: &OpenRoot,
+        site: &Site,
+        path: &[u8],
+        patience: Patience,
+    ) -> Result<Self> {
+        let (mut found, mut outdated) = ([None, None, None], [false; 3]);
+        for coding in Coding::ALL.into_iter().filter(|_| site.precompressed) {
+            match with_suffix(site.inside(path), Some(coding), |name| {
+                Source::open(root, name, patience)
+            }) {
+                Ok(sibling)
+                    if sibling.identity.modified.0.saturating_add(SIBLING_SLACK)
+                        < plain.identity.modified.0 =>
+                {
+                    outdated[coding as usize] = true;
+                }
+                Ok(sibling) => found[coding as usize] = Some(sibling),
+                Err(errno) if is_absence(errno) => {}
+                Err(errno) => return Err(errno),
+            }
+        }
+        let content_type = site.content_type(path);
+        let varies = found.iter().any(Option::is_some)
+            || (site.compress && mime::is_compressible(&content_type));
+        let variant = |source: Source, coding| {
+            let identity = source.identity;
+            let content = source.into_content(site.memory_up_to, patience)?;
+            Ok(Variant::render(content, identity, coding, &content_type, |text| {
+                if varies {
+                    field::push(text, "Vary", "Accept-Encoding");
+                }
+                site.headers.push_matching(path, text);
+            }))
+        };
+        let mut siblings = [None, None, None];
+        for (coding, source) in Coding::ALL.into_iter().zip(found) {
+            siblings[coding as usize] =
+                source.map(|source| variant(source, Some(coding)).map(Box::new)).transpose()?;
+        }
+        Ok(Self { plain: variant(plain, None)?, content_type, siblings, outdated })
+    }
+
+    pub fn sibling(&self, coding: Coding) -> Option<&Variant> {
+        self.siblings[coding as usize].as_deref()
+    }
+
+    pub fn has_siblings(&self) -> bool {
+        self.siblings.iter().any(Option::is_some)
+    }
+
+    /// The siblings that exist on disk, served or not.
+    pub(super) fn codings_on_disk(&self) -> impl Iterator<Item = Coding> {
+        Coding::ALL
+            .into_iter()
+            .filter(|&coding| self.outdated[coding as usize] || self.sibling(coding).is_some())
+    }
+
+    pub(super) fn variants(&self) -> impl Iterator<Item = (Option<Coding>, &Variant)> {
+        let siblings = Coding::ALL
+            .into_iter()
+            .filter_map(|coding| Some((Some(coding), self.sibling(coding)?)));
+        [(None, &self.plain)].into_iter().chain(siblings)
+    }
+
+    /// Whether `name` still leads to these files and they still hold these bytes. It sees what
+    /// inotify cannot: stores through a mapping, and mounts. Never waits, and never allocates.
+    pub(super) fn is_current(&self, root: &OpenRoot, name: &[u8]) -> bool {
+        self.variants().all(|(coding, variant)| {
+            let source = with_suffix(name, coding, |name| Source::open(root, name, Patience::Warm));
+            source.is_ok_and(|source| {
+                source.identity == variant.identity
+                    && match &variant.content {
+                        Content::Memory(held) => {
+                            source.read(&mut Buffer::take(), Patience::Warm) == Ok(Some(held))
+                        }
+                        Content::File(_) => true,
+                    }
+            })
+        })
+    }
+}
+
+/// Calls `then` with the name of a file's sibling, or with its own.
+pub(super) fn with_suffix<T>(
+    name: &[u8],
+    coding: Option<Coding>,
+    then: impl FnOnce(&[u8]) -> T,
+) -> T {
+    let Some(suffix) = coding.map(|coding| coding.suffix().as_bytes()) else { return then(name) };
+    // A path is shorter than a request's head, which is shorter than a buffer.
+    let (mut joined, len) = (Buffer::take(), name.len() + suffix.len());
+    joined[..name.len()].copy_from_slice(name);
+    joined[name.len()..len].copy_from_slice(suffix);
+    then(&joined[..len])
+}
+
+impl Source {
+    /// EISDIR for a directory, ENXIO for what is neither that nor a regular file.
+    fn open(root: &OpenRoot, name: &[u8], patience: Patience) -> Result<Self> {
+        let (file, storage) = root.open(name, patience)?;
+        let status = fstat(&file)?;
+        match FileType::from_raw_mode(status.st_mode) {
+            FileType::RegularFile => Ok(Self { file, storage, identity: Identity::of(&status) }),
+            FileType::Directory => Err(Errno::ISDIR),
+            _ => Err(Errno::NXIO),
+        }
+    }
+
+    fn into_content(self, memory_up_to: Option<u64>, patience: Patience) -> Result<Content> {
+        if memory_up_to.is_some_and(|limit| self.identity.size <= limit)
+            && let Some(bytes) = self.read(&mut Buffer::take(), patience)?
+        {
+            return Ok(Content::Memory(bytes.into()));
+        }
+        Ok(Content::File(Arc::new(OpenFile::new(self.file, self.storage, self.identity))))
+    }
+
+    /// The whole file; `None` if one read does not give it.
+    fn read<'a>(&self, buffer: &'a mut [u8], patience: Patience) -> Result<Option<&'a [u8]>> {
+        let Some(buffer) = buffer.get_mut(..self.identity.size as usize) else { return Ok(None) };
+        let count = if patience == Patience::Wait || self.storage == Storage::Memory {
+            pread(&self.file, &mut *buffer, 0)?
+        } else {
+            match preadv2(&self.file, &mut [IoSliceMut::new(buffer)], 0, ReadWriteFlags::NOWAIT) {
+                Ok(count) if count == buffer.len() => count,
+                Err(Errno::OPNOTSUPP) if patience == Patience::Warm => {
+                    pread(&self.file, &mut *buffer, 0)?
+                }
+                _ => return Err(Errno::AGAIN),
+            }
+        };
+        Ok((count == buffer.len()).then_some(buffer))
+    }
+}
+
+impl Identity {
+    // The fields' types differ between architectures.
+    #[allow(clippy::unnecessary_cast)]
+    pub fn of(status: &Stat) -> Self {
+        Self {
+            size: status.st_size as u64,
+            modified: (status.st_mtime as i64, status.st_mtime_nsec as u32),
+            changed: (status.st_ctime as i64, status.st_ctime_nsec as u32),
+            inode: status.st_ino as u64,
+        }
+    }
+
+    /// A hash, so that it gives no inode number away. Clients store it, so it must never change.
+    pub fn etag(&self, coding: Option<Coding>) -> [u8; 18] {
+        let nanos = |(seconds, nanos): (i64, u32)| {
+            (seconds as u64).wrapping_mul(1_000_000_000).wrapping_add(nanos.into())
+        };
+        let coding = coding.map_or(0, |coding| coding as u64 + 1);
+        let words = [self.inode, self.size, nanos(self.modified), nanos(self.changed), coding];
+        // Each step is a bijection, so versions that differ in one word never share a tag.
+        let hash = words.into_iter().fold(0_u64, |hash, word| {
+            let mixed = (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            mixed ^ mixed >> 32
+        });
+        std::array::from_fn(|at| match at {
+            0 | 17 => b'"',
+            _ => b"0123456789abcdef"[(hash >> (4 * (16 - at))) as usize & 15],
+        })
+    }
+
+    /// For `Last-Modified`, which may not lie in the future (RFC 9110, 8.8.2.1).
+    pub fn last_modified(&self) -> u64 {
+        u64::try_from(self.modified.0).unwrap_or(0).min(unix_time())
+    }
+}
+
+impl Variant {
+    /// `more` appends further fields that a 304 must repeat.
+    fn render(
+        content: Content,
+        identity: Identity,
+        coding: Option<Coding>,
+        content_type: &str,
+        more: impl FnOnce(&mut Vec<u8>),
+    ) -> Self {
+        let (etag, modified) = (identity.etag(coding), identity.last_modified());
+        let mut text = Vec::with_capacity(256);
+        field::push(&mut text, "ETag", etag);
+        more(&mut text);
+        let repeated_len = text.len();
+        field::push_date(&mut text, "Last-Modified", modified);
+        field::push(&mut text, "Accept-Ranges", "bytes");
+        if let Some(coding) = coding {
+            field::push(&mut text, "Content-Encoding", coding.name());
+        }
+        let untyped_len = text.len();
+        field::push(&mut text, "Content-Type", content_type);
+        Self {
+            fields: Arc::new(Fields::new(text)),
+            content,
+            identity,
+            etag,
+            modified,
+            repeated_len,
+            untyped_len,
+        }
+    }
+
+    /// This plain variant's twin that holds `bytes`, its content in `coding`.
+    pub fn encoded(&self, coding: Coding, bytes: Arc<[u8]>, content_type: &str) -> Self {
+        let after_etag =
+            self.repeated_fields().splitn(2, |&byte| byte == b'\n').nth(1).unwrap_or_default();
+        let identity = Identity { size: bytes.len() as u64, ..self.identity };
+        Self::render(Content::Memory(bytes), identity, Some(coding), content_type, |text| {
+            text.extend(after_etag)
+        })
+    }
+
+    pub fn size(&self) -> u64 {
+        self.identity.size
+    }
+
+    pub fn validators(&self) -> Validators<'_> {
+        Validators { etag: &self.etag, modified: self.modified }
+    }
+
+    /// The fields of a 304.
+    pub fn repeated_fields(&self) -> &[u8] {
+        &self.fields.text[..self.repeated_len]
+    }
+
+    /// All fields but `Content-Type`.
+    pub fn untyped_fields(&self) -> &[u8] {
+        &self.fields.text[..self.untyped_len]
+    }
+
+    pub fn body(&self, offset: u64, len: u64) -> Body {
+        match &self.content {
+            Content::Memory(bytes) => {
+                Body::Memory(Arc::clone(bytes), offset as usize..(offset + len) as usize)
+            }
+            Content::File(file) => Body::File(Arc::clone(file), offset, len),
+        }
+    }
+}

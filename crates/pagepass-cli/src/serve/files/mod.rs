@@ -1,0 +1,78 @@
+//! From a URL path to a file: opening beneath the root, and the cache that spares doing so.
+
+mod cache;
+pub mod directory;
+mod document;
+mod open_file;
+mod root;
+mod storage;
+mod watch;
+
+pub use cache::{Cache, CacheLimits};
+pub use document::{Content, Document, Identity, Node, Variant, is_absence, status_of};
+pub use open_file::{Fetched, OpenFile, dispose};
+pub use root::{OpenRoot, Patience, Root, errno_of};
+
+use std::time::{Duration, Instant};
+
+use rustix::io::Errno;
+
+use super::settings::Site;
+
+/// How long a request waits for a descriptor to come free before it gets a 503.
+const DESCRIPTOR_WAIT: Duration = Duration::from_secs(10);
+
+/// Where the handler runs when it cannot on a loop. Each lane may do what those before it may.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Lane {
+    /// One of many threads that mostly wait for disks.
+    Disk,
+    /// One of a few threads of low priority, for listings, compression and password hashes.
+    Compute,
+}
+
+/// The request must be handled again from the start, on this lane.
+#[derive(Clone, Copy, Debug)]
+pub struct WouldBlock(pub Lane);
+
+/// The handler's view of the file system.
+pub enum Files<'a> {
+    Cached(&'a mut Cache, Instant),
+    Blocking(Lane),
+}
+
+impl Files<'_> {
+    /// Passes if this lane may do the work of `lane`.
+    pub fn need(&self, lane: Lane) -> Result<(), WouldBlock> {
+        match self {
+            Self::Blocking(own) if *own >= lane => Ok(()),
+            _ => Err(WouldBlock(lane)),
+        }
+    }
+
+    /// What is at `path`, a decoded URL path inside `site`.
+    pub fn find(&mut self, site: &Site, path: &[u8]) -> Result<Node, WouldBlock> {
+        match self {
+            Self::Cached(cache, now) => cache.find(site, path, *now),
+            Self::Blocking(_) => {
+                let found = with_descriptors(|| {
+                    Node::find(&site.root.open(Patience::Wait)?, site, path, Patience::Wait)
+                });
+                Ok(found.unwrap_or_else(|errno| Node::Absent(status_of(errno))))
+            }
+        }
+    }
+}
+
+/// Repeats `open` while descriptors are short. Blocks.
+pub fn with_descriptors<T>(mut open: impl FnMut() -> Result<T, Errno>) -> Result<T, Errno> {
+    let start = Instant::now();
+    loop {
+        match open() {
+            Err(Errno::MFILE | Errno::NFILE) if start.elapsed() < DESCRIPTOR_WAIT => {
+                std::thread::sleep(Duration::from_millis(20));
+            }
+            result => return result,
+        }
+    }
+}

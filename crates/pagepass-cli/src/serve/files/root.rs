@@ -1,0 +1,150 @@
+//! Opening paths so that they stay beneath the root.
+
+use std::ffi::OsStr;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat, openat2};
+use rustix::io::{Errno, Result};
+
+use super::storage::Storage;
+
+/// `NONBLOCK` so that a FIFO opens at once, to be refused by its type.
+const READ: OFlags =
+    OFlags::RDONLY.union(OFlags::NONBLOCK).union(OFlags::NOCTTY).union(OFlags::CLOEXEC);
+const PLACE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+
+/// `RESOLVE_CACHED`, if the kernel has it (Linux 5.12). Without it a loop may wait for metadata.
+static CACHED: LazyLock<ResolveFlags> = LazyLock::new(|| {
+    let works = openat2(CWD, c"/", PLACE, Mode::empty(), ResolveFlags::CACHED).is_ok();
+    if works { ResolveFlags::CACHED } else { ResolveFlags::empty() }
+});
+
+/// A served directory. It is named by its path, which is followed anew whenever it may have
+/// changed, so swapping a symlink swaps the site.
+#[derive(Clone, Debug)]
+pub struct Root {
+    /// Absolute, with its symlinks unresolved.
+    pub path: PathBuf,
+    /// Whether symlinks may lead out of it.
+    pub open_ended: bool,
+}
+
+/// Whether a call may wait for a disk. If not, it fails with EAGAIN where it would have to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Patience {
+    Never,
+    /// As `Never`, but the file was read a moment ago. Where the kernel cannot say whether its
+    /// pages are cached, as on overlayfs, they are taken to be.
+    Warm,
+    Wait,
+}
+
+/// What a [`Root`] named when it was opened.
+#[derive(Debug)]
+pub struct OpenRoot {
+    root: Root,
+    directory: OwnedFd,
+    storage: Storage,
+}
+
+impl Root {
+    pub fn open(&self, patience: Patience) -> Result<OpenRoot> {
+        let flags = PLACE | OFlags::DIRECTORY;
+        let (directory, storage) = if patience == Patience::Wait {
+            let directory = openat(CWD, &self.path, flags, Mode::empty())?;
+            let storage = Storage::learn(&directory);
+            (directory, storage)
+        } else {
+            let directory =
+                openat2(CWD, &self.path, flags, Mode::empty(), *CACHED).map_err(undecided)?;
+            let storage = Storage::recall(&directory).filter(|storage| storage.is_local());
+            (directory, storage.ok_or(Errno::AGAIN)?)
+        };
+        Ok(OpenRoot { root: self.clone(), directory, storage })
+    }
+}
+
+impl OpenRoot {
+    /// Opens a file or directory for reading. `path` is relative, and has no `..`.
+    pub fn open(&self, path: &[u8], patience: Patience) -> Result<(OwnedFd, Storage)> {
+        let path = if path.is_empty() { b"." } else { path };
+        if patience != Patience::Wait {
+            return self.open_now(path).map_err(undecided);
+        }
+        let file = self.open_as(path, READ)?;
+        let storage = Storage::learn(&file);
+        Ok((file, storage))
+    }
+
+    /// Opens a directory to list or change. Blocks.
+    pub fn directory(&self, path: &[u8]) -> Result<OwnedFd> {
+        self.open_as(if path.is_empty() { b"." } else { path }, READ | OFlags::DIRECTORY)
+    }
+
+    /// The status of what `path` leads to, without opening it. Blocks.
+    pub fn status(&self, path: &[u8]) -> Result<rustix::fs::Stat> {
+        rustix::fs::fstat(self.open_as(if path.is_empty() { b"." } else { path }, PLACE)?)
+    }
+
+    fn open_now(&self, path: &[u8]) -> Result<(OwnedFd, Storage)> {
+        // tmpfs keeps no record of missing names, so there `CACHED` could never say "no such file".
+        let cached =
+            |storage| if storage == Storage::Memory { ResolveFlags::empty() } else { *CACHED };
+        match self.resolve(path, READ, cached(self.storage) | ResolveFlags::NO_XDEV) {
+            Err(Errno::XDEV) => {}
+            opened => return Ok((opened?, self.storage)),
+        }
+        // Another mount. A real open would wait for a remote server even if the path is cached.
+        let storage = Storage::recall(self.resolve(path, PLACE, *CACHED)?);
+        let storage = storage.filter(|storage| storage.is_local()).ok_or(Errno::AGAIN)?;
+        Ok((self.resolve(path, READ, *CACHED)?, storage))
+    }
+
+    fn open_as(&self, path: &[u8], flags: OFlags) -> Result<OwnedFd> {
+        match self.resolve(path, flags, ResolveFlags::empty()) {
+            Err(errno) if undecided(errno) == Errno::AGAIN => self.open_stepwise(path, flags),
+            opened => opened,
+        }
+    }
+
+    fn resolve(&self, path: &[u8], flags: OFlags, mut how: ResolveFlags) -> Result<OwnedFd> {
+        how.set(ResolveFlags::BENEATH, !self.root.open_ended);
+        openat2(&self.directory, path, flags, Mode::empty(), how | ResolveFlags::NO_MAGICLINKS)
+    }
+
+    /// For a kernel without `openat2`, and for symlinks that are absolute or step outside but end
+    /// beneath the root, which it refuses. The real path is worked out and then walked without
+    /// following links, so a link swapped in meanwhile leads nowhere.
+    fn open_stepwise(&self, path: &[u8], flags: OFlags) -> Result<OwnedFd> {
+        if self.root.open_ended {
+            return openat(&self.directory, path, flags, Mode::empty());
+        }
+        let real = |path: &Path| path.canonicalize().map_err(errno_of);
+        let root = real(&self.root.path)?;
+        // Whatever the reason, a link that leads outside must not tell what is there.
+        let target = real(&root.join(OsStr::from_bytes(path))).map_err(|_| Errno::NOENT)?;
+        let inside = target.strip_prefix(&root).map_err(|_| Errno::XDEV)?;
+        let step = |from: BorrowedFd<'_>, name, flags| {
+            openat(from, name, flags | OFlags::NOFOLLOW, Mode::empty())
+        };
+        let mut directory = step(self.directory.as_fd(), OsStr::new("."), PLACE)?;
+        for name in inside.parent().into_iter().flatten() {
+            directory = step(directory.as_fd(), name, PLACE | OFlags::DIRECTORY)?;
+        }
+        step(directory.as_fd(), inside.file_name().unwrap_or(OsStr::new(".")), flags)
+    }
+}
+
+/// Turns the errors that say nothing about the file into EAGAIN: a slower way must decide.
+/// Seccomp filters refuse `openat2` with ENOSYS or EPERM.
+fn undecided(errno: Errno) -> Errno {
+    if matches!(errno, Errno::XDEV | Errno::NOSYS | Errno::PERM) { Errno::AGAIN } else { errno }
+}
+
+pub fn errno_of(error: io::Error) -> Errno {
+    Errno::from_io_error(&error).unwrap_or(Errno::IO)
+}

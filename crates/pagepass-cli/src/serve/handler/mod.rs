@@ -1,0 +1,271 @@
+//! From a request to a response, for every version of HTTP.
+//!
+//! The same code runs on the loops and off them. Where it would have to wait, it gives up with
+//! [`WouldBlock`] before changing anything, and is run again from the start on a lane that may.
+
+mod archive;
+mod compress;
+mod file;
+mod listing;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use pagepass_http::{Known, Method, Request, Status, mime, path};
+
+pub use compress::Compressed;
+
+use super::files::{Files, Lane, Node, WouldBlock};
+use super::response::Response;
+use super::settings::{Settings, Site};
+use super::upload::{self, Upload};
+use crate::net::Network;
+
+/// What is known of the other end.
+#[derive(Clone, Copy)]
+pub struct Asker {
+    /// Behind any trusted proxies.
+    pub client: Option<IpAddr>,
+    pub secure: bool,
+}
+
+/// Room for paths, reused so that a hot request allocates nothing.
+#[derive(Default)]
+pub struct Scratch {
+    path: Vec<u8>,
+    candidate: Vec<u8>,
+}
+
+/// Why the handler stops short of the answer that was wanted.
+pub enum Halt {
+    WouldBlock(Lane),
+    /// An error's status, and its cause if that adds anything.
+    Refuse(Status, &'static str),
+}
+
+impl From<WouldBlock> for Halt {
+    fn from(WouldBlock(lane): WouldBlock) -> Self {
+        Self::WouldBlock(lane)
+    }
+}
+
+/// One request to one site.
+struct Exchange<'a> {
+    request: &'a Request<'a>,
+    settings: &'a Settings,
+    site: &'a Arc<Site>,
+    /// Decoded.
+    path: &'a [u8],
+    /// The path of the file being tried: `path`, or an index or page that stands in for it.
+    candidate: &'a mut Vec<u8>,
+    files: Files<'a>,
+    response: &'a mut Response,
+}
+
+/// Fills in `response`, or returns the upload that takes the request's body and answers after it.
+pub fn answer<'a>(
+    request: &'a Request<'a>,
+    asker: Asker,
+    settings: &'a Settings,
+    files: Files<'a>,
+    scratch: &'a mut Scratch,
+    response: &'a mut Response,
+) -> Result<Option<Box<Upload>>, WouldBlock> {
+    response.reset();
+    let Scratch { path, candidate } = scratch;
+    let Some(site) = route(request, settings, path, response) else { return Ok(None) };
+    let mut exchange = Exchange { request, settings, site, path, candidate, files, response };
+    match exchange.handle(asker) {
+        Ok(Some(upload)) => return Ok(Some(upload)),
+        Ok(None) => {}
+        Err(Halt::WouldBlock(lane)) => return Err(WouldBlock(lane)),
+        Err(Halt::Refuse(status, why)) => exchange.refuse(status, why)?,
+    }
+    // A file's own fields have had the rules applied already.
+    if !matches!(
+        exchange.response.status,
+        Status::OK | Status::PARTIAL_CONTENT | Status::NOT_MODIFIED
+    ) {
+        site.headers.push_matching(exchange.path, &mut exchange.response.extra);
+    }
+    Ok(None)
+}
+
+/// Decodes the path and finds its site, or answers a request that is for no site.
+fn route<'a>(
+    request: &Request<'_>,
+    settings: &'a Settings,
+    path: &mut Vec<u8>,
+    response: &mut Response,
+) -> Option<&'a Arc<Site>> {
+    if request.method == Method::Unknown || request.method_name == "CONNECT" {
+        response.explain(Status::NOT_IMPLEMENTED, "the method is not one that a file server has");
+    } else if request.target == b"*" {
+        response.status = Status::NO_CONTENT;
+        response.field("Allow", allowed(settings.sites.iter().any(|site| site.upload.is_some())));
+    } else if let Err(bad) = path::decode(request.path(), path) {
+        response.explain(Status::BAD_REQUEST, bad.why());
+    } else if settings.health.as_ref() == Some(path) {
+        response.field("Cache-Control", "no-store");
+        response.content("text/plain; charset=utf-8", &b"healthy\n"[..]);
+    } else if let Some(site) = settings.sites.choose(request.host(), path) {
+        return Some(site);
+    } else {
+        response.explain(Status::NOT_FOUND, "no site is served at this host and path");
+    }
+    None
+}
+
+fn allowed(writable: bool) -> &'static str {
+    if writable { "GET, HEAD, OPTIONS, PUT, DELETE" } else { "GET, HEAD, OPTIONS" }
+}
+
+impl Exchange<'_> {
+    fn handle(&mut self, asker: Asker) -> Result<Option<Box<Upload>>, Halt> {
+        let (request, site) = (self.request, self.site);
+        let listed =
+            |networks| asker.client.is_some_and(|client| Network::any_holds(networks, client));
+        if listed(&site.deny) || !(site.allow.is_empty() || listed(&site.allow)) {
+            return Err(Halt::Refuse(Status::FORBIDDEN, "this address is not allowed"));
+        }
+        let writes = matches!(request.method, Method::Put | Method::Delete);
+        if request.method == Method::Options {
+            // Before the password, since a browser's preflight never carries one.
+            self.response.status = Status::NO_CONTENT;
+            self.response.field("Allow", allowed(site.upload.is_some()));
+            return Ok(None);
+        }
+        if self.redirect_by_rule() {
+            return Ok(None);
+        }
+        if request.method == Method::Unsupported || (writes && site.upload.is_none()) {
+            self.response.field("Allow", allowed(site.upload.is_some()));
+            return Err(Halt::Refuse(Status::METHOD_NOT_ALLOWED, ""));
+        }
+        if writes || site.private {
+            self.authorize()?;
+        }
+        let inside = site.inside(self.path);
+        let hidden = inside.split(|&byte| byte == b'/').any(|name| site.hides(name));
+        match request.method {
+            _ if hidden && writes => {
+                return Err(Halt::Refuse(Status::FORBIDDEN, "the name is hidden"));
+            }
+            _ if hidden => return Err(Halt::Refuse(Status::NOT_FOUND, "")),
+            Method::Put => {
+                self.files.need(Lane::Disk)?;
+                return upload::put(request, site, self.path, self.response);
+            }
+            Method::Delete => {
+                self.files.need(Lane::Disk)?;
+                upload::delete(request, site, self.path, self.response)?;
+            }
+            _ => self.read()?,
+        }
+        Ok(None)
+    }
+
+    fn authorize(&mut self) -> Result<(), Halt> {
+        match &self.site.credentials {
+            Some(credentials) if credentials.admit(self.request, &self.files)? => Ok(()),
+            _ => {
+                self.response
+                    .field("WWW-Authenticate", "Basic realm=\"pagepass\", charset=\"UTF-8\"");
+                self.response.field("WWW-Authenticate", "Bearer realm=\"pagepass\"");
+                Err(Halt::Refuse(
+                    Status::UNAUTHORIZED,
+                    "send the token, or a user name and password",
+                ))
+            }
+        }
+    }
+
+    fn redirect_by_rule(&mut self) -> bool {
+        let mut rules = self.site.redirects.iter();
+        let found = rules
+            .find_map(|rule| Some((rule.status, rule.location(self.path, self.request.query())?)));
+        found.map(|(status, location)| self.redirect(status, &location)).is_some()
+    }
+
+    fn redirect(&mut self, status: Status, location: &[u8]) {
+        self.response.field("Location", location);
+        self.response.explain(status, "");
+    }
+
+    /// GET and HEAD.
+    fn read(&mut self) -> Result<(), Halt> {
+        let (site, is_directory) = (self.site, self.path.ends_with(b"/"));
+        if is_directory {
+            for index in &site.index {
+                match self.find(self.path, index)? {
+                    Node::File(document) => return self.send(&document),
+                    Node::Absent(Status::NOT_FOUND) | Node::Directory => {}
+                    Node::Absent(status) => return Err(Halt::Refuse(status, "")),
+                }
+            }
+        }
+        // `None` for a directory.
+        let absent = match self.find(self.path, "")? {
+            Node::File(document) => return self.send(&document),
+            Node::Directory => None,
+            Node::Absent(status) => Some(status),
+        };
+        // Site generators write `page.html` beside a `page/` that holds its children.
+        if site.clean_urls
+            && !is_directory
+            && self.path != site.prefix()
+            && let Node::File(document) = self.find(self.path, ".html")?
+        {
+            return self.send(&document);
+        }
+        match absent {
+            None if !is_directory => {
+                let mut location = Vec::new();
+                path::encode(self.path, &mut location);
+                location.push(b'/');
+                path::tidy(self.request.query(), &mut location);
+                self.redirect(Status::MOVED_PERMANENTLY, &location);
+                Ok(())
+            }
+            None if site.listing && site.spa.is_none() => self.list(),
+            None | Some(Status::NOT_FOUND) => self.fall_back(),
+            Some(status) => Err(Halt::Refuse(status, "")),
+        }
+    }
+
+    /// A single-page app gets its page for its own routes. A missing script or image must stay a
+    /// 404, or HTML would be cached under its name.
+    fn fall_back(&mut self) -> Result<(), Halt> {
+        let is_asset = mime::of(self.path) != mime::UNKNOWN;
+        let wants_page =
+            self.request.list(Known::Accept).any(|kind| kind.starts_with(b"text/html"));
+        let page = self.site.spa.as_ref().filter(|_| wants_page || !is_asset);
+        match page.map(|page| self.find(page, "")).transpose()? {
+            Some(Node::File(document)) => self.send(&document),
+            _ => Err(Halt::Refuse(Status::NOT_FOUND, "")),
+        }
+    }
+
+    fn find(&mut self, path: &[u8], suffix: &str) -> Result<Node, WouldBlock> {
+        self.candidate.clear();
+        self.candidate.extend_from_slice(path);
+        self.candidate.extend_from_slice(suffix.as_bytes());
+        self.files.find(self.site, self.candidate)
+    }
+
+    fn refuse(&mut self, status: Status, why: &str) -> Result<(), WouldBlock> {
+        if status == Status::SERVICE_UNAVAILABLE {
+            self.response.field("Retry-After", "1");
+        }
+        let page = self.site.error_pages.iter().find(|(with, _)| *with == status);
+        match page.map(|(_, page)| self.find(page, "")).transpose()? {
+            Some(Node::File(document)) => {
+                self.response.status = status;
+                self.response.field("Content-Type", &*document.content_type);
+                self.response.body = document.plain.body(0, document.plain.size());
+            }
+            _ => self.response.explain(status, why),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,358 @@
+//! HTTP/1 on one connection: requests in, responses out in the same order.
+
+mod body;
+mod ledger;
+
+use std::io::{self, Write};
+
+use pagepass_http::http1::{self, Framing, Head, Refusal};
+use pagepass_http::{Method, Status, Version, field};
+
+use super::access_log::Note;
+use super::context::{Answer, Context, Done};
+use super::link::{Link, Wait};
+use super::protocol::Next;
+use super::response::{Producer, Queue, Response};
+use body::BodyReader;
+pub use body::Receiver;
+use ledger::Ledger;
+
+/// Pipelined requests answered into one write. Each may hold a file open until it is sent.
+const BATCH: usize = 64;
+/// A batch also ends at this many queued bytes.
+const BATCH_BYTES: u64 = 256 << 10;
+/// An unwanted request body up to this size is skipped to keep the connection; a longer one ends it.
+const SKIP_UP_TO: u64 = 64 << 10;
+/// When a client has said that it sends no more and has got no more than this, the socket is simply
+/// closed. That saves a shutdown, a wake-up and a read on each short connection.
+const CLOSE_AT_ONCE_UP_TO: u64 = 64 << 10;
+
+pub struct Http1 {
+    state: State,
+    /// Whole requests may be waiting in the input.
+    backlog: bool,
+    ledger: Ledger,
+}
+
+enum State {
+    /// Between requests.
+    Ready,
+    /// Passing over the body of a request that has been answered.
+    Skipping(Box<BodyReader>),
+    /// A job is working on the answer, or on the upload.
+    Waiting(Box<Exchange>),
+    /// An upload wants more of its body.
+    Receiving(Box<(Exchange, Box<Receiver>)>),
+    /// A streamed body is leaving. The producer is away while it makes the next part.
+    Streaming(Box<Exchange>, Option<Box<dyn Producer>>),
+    /// The last response is queued.
+    Ending(Next),
+}
+
+/// What must be remembered of a request to answer it.
+struct Exchange {
+    version: Version,
+    is_head: bool,
+    keep_alive: bool,
+    expects_continue: bool,
+    /// The part of its body that has not been read; `None` if there is none.
+    body: Option<Box<BodyReader>>,
+    note: Option<Note>,
+}
+
+impl Http1 {
+    pub fn new() -> Self {
+        Self { state: State::Ready, backlog: false, ledger: Ledger::default() }
+    }
+
+    pub fn wants_input(&self, link: &Link) -> bool {
+        match &self.state {
+            State::Ready => !self.backlog && link.queued() == 0,
+            // Even while the answer waits: some clients read nothing until they have sent it all.
+            State::Skipping(_) => true,
+            State::Receiving(upload) => !upload.1.reads_socket(),
+            _ => false,
+        }
+    }
+
+    pub fn drive(
+        &mut self,
+        link: &mut Link,
+        input: &mut &[u8],
+        context: &mut Context<'_>,
+    ) -> io::Result<Next> {
+        self.consume(link, input, context);
+        link.flush(context)?;
+        self.ledger.settle(link.sent, context);
+        let wait = match &mut self.state {
+            State::Receiving(_) | State::Skipping(_) if link.at_end && link.is_flushed() => {
+                return Ok(Next::Close);
+            }
+            _ if !link.is_flushed() => Wait::Progress,
+            State::Ending(Next::Close) if !input.is_empty() || link.sent > CLOSE_AT_ONCE_UP_TO => {
+                return Ok(Next::Linger);
+            }
+            State::Ending(next) => return Ok(*next),
+            State::Ready if self.backlog => {
+                context.reactor.again(link.token);
+                Wait::Job
+            }
+            State::Ready if link.at_end => return Ok(Next::Linger),
+            State::Ready if input.is_empty() && link.sent > 0 => Wait::Idle,
+            State::Ready | State::Skipping(_) => Wait::Head,
+            State::Receiving(_) => Wait::Progress,
+            State::Waiting(_) => Wait::Job,
+            State::Streaming(_, producer) => {
+                producer
+                    .take()
+                    .into_iter()
+                    .for_each(|producer| context.produce(link.token, 0, producer));
+                Wait::Job
+            }
+        };
+        link.wait_for(wait, context.now());
+        Ok(Next::Stay)
+    }
+
+    fn consume(&mut self, link: &mut Link, input: &mut &[u8], context: &mut Context<'_>) {
+        self.backlog = false;
+        // A batch starts only on an empty queue, which bounds what one connection can hold.
+        let mut allowance = if link.queued() == 0 { BATCH } else { 0 };
+        loop {
+            match &mut self.state {
+                State::Ready if input.is_empty() => return,
+                State::Ready if allowance == 0 || link.queued() >= BATCH_BYTES => {
+                    return self.backlog = true;
+                }
+                State::Ready => match http1::parse(input, &mut http1::slots()) {
+                    Ok(None) => return,
+                    Ok(Some(head)) => {
+                        *input = &input[head.len..];
+                        allowance -= 1;
+                        self.begin(&head, input, link, context);
+                    }
+                    Err(refusal) => self.refuse(refusal, link, context),
+                },
+                State::Skipping(body) => match body.skip(input) {
+                    Ok(true) => self.state = State::Ready,
+                    Ok(false) if body.at_least() <= SKIP_UP_TO => return,
+                    _ => self.state = State::Ending(Next::Linger),
+                },
+                State::Receiving(_) => return self.receive(link, input, context),
+                _ => return,
+            }
+        }
+    }
+
+    fn begin(&mut self, head: &Head<'_>, rest: &[u8], link: &mut Link, context: &mut Context<'_>) {
+        let body = (head.body != Framing::Length(0)).then(|| Box::new(BodyReader::new(head.body)));
+        // Bad framing that is here already is refused rather than answered.
+        if let Some(Err(refusal)) =
+            body.as_ref().map(|_| BodyReader::new(head.body).skip(&mut { rest }))
+        {
+            return self.refuse(refusal, link, context);
+        }
+        let (answer, note) = context.answer(&head.request, link, 0);
+        let exchange = Exchange {
+            version: head.request.version,
+            is_head: head.request.method == Method::Head,
+            keep_alive: head.keep_alive,
+            expects_continue: head.expects_continue,
+            body,
+            note,
+        };
+        match answer {
+            Answer::Ready => self.respond(exchange, link, context),
+            Answer::Later => self.state = State::Waiting(Box::new(exchange)),
+        }
+    }
+
+    fn refuse(&mut self, refusal: Refusal, link: &mut Link, context: &mut Context<'_>) {
+        let now = context.now();
+        let note = context.local.log.as_mut().map(|log| log.begin(None, link.peer, now));
+        let exchange = Exchange {
+            version: Version::Http11,
+            is_head: false,
+            keep_alive: false,
+            expects_continue: false,
+            body: None,
+            note,
+        };
+        context.local.response = Response::explained(refusal.status, refusal.why);
+        self.respond(exchange, link, context);
+        self.state = State::Ending(Next::Linger);
+    }
+
+    /// Queues the worker's current response.
+    fn respond(&mut self, mut exchange: Exchange, link: &mut Link, context: &mut Context<'_>) {
+        let sent = link.sent;
+        let said_last =
+            !exchange.keep_alive && exchange.body.is_none() && link.transport.is_plain();
+        let queue = link.queue(context);
+        let local = &mut *context.local;
+        let response = &mut local.response;
+        // After a refusal instead of `100 Continue`, nobody knows whether the body will come.
+        let skippable =
+            |body: &BodyReader| body.at_least() <= SKIP_UP_TO && !exchange.expects_continue;
+        let delimited = response.body.len().is_some() || exchange.version == Version::Http11;
+        exchange.keep_alive &=
+            delimited && !local.draining && exchange.body.as_deref().is_none_or(skippable);
+        queue.push_with(|out| render_head(response, local.date.line(), &exchange, out));
+        local.stats.count_response(response.status);
+
+        let (body, start) = (std::mem::take(&mut response.body), sent + queue.len());
+        let producer = if exchange.is_head { None } else { body.enqueue(queue) };
+        let end = if producer.is_some() { u64::MAX } else { sent + queue.len() };
+        self.ledger.open(exchange.note.take(), response.status, start..end);
+        self.state = match producer {
+            Some(producer) => State::Streaming(Box::new(exchange), Some(producer)),
+            None if said_last => State::Ending(Next::Close),
+            None => exchange.afterwards(),
+        };
+    }
+
+    /// Hands what there is of an upload's body to a job.
+    fn receive(&mut self, link: &mut Link, input: &mut &[u8], context: &mut Context<'_>) {
+        let State::Receiving(upload) = &self.state else { return };
+        let from_socket = upload.1.reads_socket() && link.readable;
+        if !from_socket && input.is_empty() && !upload.1.is_whole() {
+            return;
+        }
+        let State::Receiving(upload) = std::mem::replace(&mut self.state, State::Ready) else {
+            return;
+        };
+        let (exchange, mut receiver) = *upload;
+        receiver.input.extend_from_slice(std::mem::take(input));
+        // The job reads until EAGAIN, so any edge from now on is news.
+        link.readable &= !receiver.reads_socket();
+        self.state = State::Waiting(Box::new(exchange));
+        context.on_upload(link.token, 0, move || {
+            receiver.advance();
+            Done::Received(receiver)
+        });
+    }
+
+    pub fn done(
+        &mut self,
+        link: &mut Link,
+        done: Done,
+        input: &mut Vec<u8>,
+        context: &mut Context<'_>,
+    ) -> io::Result<()> {
+        match (std::mem::replace(&mut self.state, State::Ending(Next::Linger)), done) {
+            (State::Waiting(exchange), Done::Response(response)) => {
+                context.local.response = response;
+                self.respond(*exchange, link, context);
+            }
+            (State::Waiting(mut exchange), Done::Upload(upload)) => {
+                if std::mem::take(&mut exchange.expects_continue) {
+                    link.queue(context).push_bytes(b"HTTP/1.1 100 Continue\r\n\r\n");
+                }
+                let body =
+                    exchange.body.take().map_or(BodyReader::new(Framing::Length(0)), |body| *body);
+                let receiver = Receiver::new(upload, body, &link.transport);
+                self.state = State::Receiving(Box::new((*exchange, Box::new(receiver))));
+            }
+            (State::Waiting(mut exchange), Done::Received(mut receiver)) => {
+                link.readable |= receiver.socket_may_hold_more();
+                receiver.count(context.stats());
+                let Some(response) = receiver.response.take() else {
+                    self.state = State::Receiving(Box::new((*exchange, receiver)));
+                    return Ok(());
+                };
+                input.append(&mut receiver.input);
+                exchange.keep_alive &= receiver.is_whole();
+                context.local.response = response;
+                self.respond(*exchange, link, context);
+                if !receiver.is_whole() {
+                    self.state = State::Ending(Next::Linger);
+                }
+            }
+            (State::Streaming(exchange, _), Done::Produced(produced)) => {
+                let (mut part, producer) = produced?;
+                push_part(&mut part, producer.is_none(), exchange.version, link.queue(context));
+                self.state = match producer {
+                    Some(_) => State::Streaming(exchange, producer),
+                    None => {
+                        self.ledger.end_stream(link.sent + link.queued());
+                        exchange.afterwards()
+                    }
+                };
+            }
+            _ => return Err(io::Error::other("a job that nothing waits for")),
+        }
+        Ok(())
+    }
+
+    pub fn time_out(&mut self, link: &mut Link, input: &[u8], context: &mut Context<'_>) -> bool {
+        let is_half_sent =
+            matches!(self.state, State::Ready) && link.wait == Wait::Head && !input.is_empty();
+        if is_half_sent {
+            self.refuse(
+                Refusal { status: Status::REQUEST_TIMEOUT, why: "the head came too slowly" },
+                link,
+                context,
+            );
+        }
+        is_half_sent
+    }
+
+    pub fn abandon(&mut self, link: &Link, context: &mut Context<'_>) {
+        let unanswered = match &mut self.state {
+            State::Waiting(exchange) => exchange.note.take(),
+            State::Receiving(upload) => upload.0.note.take(),
+            _ => None,
+        };
+        self.ledger.abandon(link.sent, unanswered, context);
+    }
+}
+
+impl Exchange {
+    /// The state once its response is queued.
+    fn afterwards(self) -> State {
+        match self.body {
+            _ if !self.keep_alive => State::Ending(Next::Linger),
+            Some(body) => State::Skipping(body),
+            None => State::Ready,
+        }
+    }
+}
+
+fn render_head(response: &Response, date: &[u8], exchange: &Exchange, out: &mut Vec<u8>) {
+    out.extend_from_slice(response.status.line().as_bytes());
+    out.extend_from_slice(date);
+    if let Some(fields) = &response.fields {
+        out.extend_from_slice(&fields.text);
+    }
+    out.extend_from_slice(&response.extra);
+    match response.body.len() {
+        Some(len) if response.status.has_content() => {
+            field::push_number(out, "Content-Length", len)
+        }
+        None if exchange.version == Version::Http11 => {
+            field::push(out, "Transfer-Encoding", "chunked")
+        }
+        _ => {}
+    }
+    if !exchange.keep_alive {
+        field::push(out, "Connection", "close");
+    } else if exchange.version == Version::Http10 {
+        field::push(out, "Connection", "keep-alive");
+    }
+    out.extend_from_slice(b"\r\n");
+}
+
+/// Queues a part of a streamed body: as a chunk, or for HTTP/1.0 as it is.
+fn push_part(part: &mut Queue, is_last: bool, version: Version, queue: &mut Queue) {
+    if version == Version::Http10 {
+        return part.move_to(queue, u64::MAX);
+    }
+    if !part.is_empty() {
+        queue.push_with(|out| drop(write!(out, "{:x}\r\n", part.len())));
+        part.move_to(queue, u64::MAX);
+        queue.push_bytes(b"\r\n");
+    }
+    if is_last {
+        queue.push_bytes(b"0\r\n\r\n");
+    }
+}

@@ -1,0 +1,218 @@
+//! What every protocol needs of a connection: input, a send queue with its budget and rate limit,
+//! and a timeout.
+
+use std::io::{self, ErrorKind};
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use pagepass::Stop;
+
+use super::context::{Context, Done};
+use super::files::Fetched;
+use super::response::Queue;
+use super::transport::Transport;
+use crate::rate::Limiter;
+use crate::reactor::{Readiness, Token};
+use crate::sys::relay::unacknowledged;
+
+/// The bytes that one connection may send in one turn. Larger saves little CPU, and each turn of a
+/// large download is added to the latency of the small requests beside it.
+const BUDGET: u64 = 1 << 20;
+
+pub struct Link {
+    pub transport: Transport,
+    pub token: Token,
+    /// From the socket or its PROXY header; `None` on a Unix socket.
+    pub peer: Option<IpAddr>,
+    /// The bytes that have left the queue since the connection opened.
+    pub sent: u64,
+    /// There may be something to read. It is cleared by a read that comes up short.
+    pub readable: bool,
+    /// Everything that the client will ever send has been read.
+    pub at_end: bool,
+    pub wait: Wait,
+    /// When the wait began, or last saw progress.
+    pub since: Instant,
+    /// Borrowed from the worker while there is something to send.
+    queue: Option<Box<Queue>>,
+    limiter: Option<Box<Limiter>>,
+    writable: bool,
+    /// The end of input is queued behind any data, and will raise no edge of its own.
+    pub read_closed: bool,
+    pause: Pause,
+    /// The socket's unacknowledged bytes at the last tick.
+    unacknowledged: u64,
+}
+
+/// What a connection is waiting for, which chooses its timeout.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wait {
+    /// The next request.
+    Idle,
+    /// The rest of a request's head. Trickling it does not extend the time.
+    Head,
+    /// The client to take or send more of a body.
+    Progress,
+    /// Our own disk or threads, which is not the client's fault.
+    Job,
+    /// The client to close its side.
+    Linger,
+}
+
+/// Why the queue is not being sent, though the socket may have room.
+#[derive(Clone, Copy, PartialEq)]
+enum Pause {
+    None,
+    /// A wake-up is due, at the next turn or when the rate limit allows.
+    Until(Instant),
+    Fetching,
+}
+
+impl Link {
+    pub fn new(
+        transport: Transport,
+        peer: Option<IpAddr>,
+        now: Instant,
+        rate: Option<u64>,
+    ) -> Self {
+        Self {
+            transport,
+            token: Token::fixed(0),
+            peer,
+            sent: 0,
+            readable: true,
+            at_end: false,
+            wait: Wait::Head,
+            since: now,
+            queue: None,
+            limiter: rate.map(|rate| Box::new(Limiter::new(rate))),
+            writable: true,
+            read_closed: false,
+            pause: Pause::None,
+            unacknowledged: 0,
+        }
+    }
+
+    pub fn note(&mut self, readiness: Readiness) {
+        self.readable |= readiness.readable;
+        self.writable |= readiness.writable;
+        self.read_closed |= readiness.read_closed;
+    }
+
+    /// Whether a read could give anything.
+    pub fn can_read(&self) -> bool {
+        !self.at_end && (self.readable || self.transport.has_input())
+    }
+
+    /// Reads once. 0 means nothing for now, or [`at_end`](Self::at_end).
+    pub fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = match self.transport.read(buffer) {
+            Ok(count) => count,
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                self.readable = false;
+                return Ok(0);
+            }
+            Err(error) => return Err(error),
+        };
+        // A short read emptied the socket, which saves the call that would end in EAGAIN.
+        self.readable = count == buffer.len() || self.read_closed;
+        self.at_end = count == 0;
+        Ok(count)
+    }
+
+    /// The send queue.
+    pub fn queue(&mut self, context: &mut Context<'_>) -> &mut Queue {
+        self.queue.get_or_insert_with(|| context.take_queue())
+    }
+
+    /// The bytes in the send queue.
+    pub fn queued(&self) -> u64 {
+        self.queue.as_ref().map_or(0, |queue| queue.len())
+    }
+
+    /// Whether the socket has taken everything.
+    pub fn is_flushed(&self) -> bool {
+        self.queued() == 0 && !self.transport.wants_write()
+    }
+
+    /// Sends what this turn allows. If anything is left, the connection will be driven again: by
+    /// epoll, a timer, or the job that reads a cold range.
+    pub fn flush(&mut self, context: &mut Context<'_>) -> io::Result<()> {
+        let now = context.now();
+        let paused = match self.pause {
+            Pause::None => false,
+            Pause::Until(when) => now < when,
+            Pause::Fetching => true,
+        };
+        if !paused && self.writable && !self.is_flushed() {
+            self.pause = Pause::None;
+            match self.limiter.as_ref().map_or(Ok(BUDGET), |limiter| limiter.allowance(now)) {
+                Ok(allowed) => self.send(allowed.min(BUDGET), context)?,
+                Err(when) => self.pause_until(when, context),
+            }
+        }
+        if let Some(queue) = self.queue.take_if(|queue| queue.is_empty()) {
+            context.return_queue(queue);
+        }
+        Ok(())
+    }
+
+    fn send(&mut self, budget: u64, context: &mut Context<'_>) -> io::Result<()> {
+        let queue = self.queue.get_or_insert_with(|| context.take_queue());
+        let before = queue.len();
+        let result = self.transport.send(queue, budget);
+        let (sent, now) = (before - queue.len(), context.now());
+        context.stats().count_sent(queue.take_tally());
+        if sent > 0 {
+            (self.sent, self.wait, self.since) = (self.sent + sent, Wait::Progress, now);
+            self.limiter.iter_mut().for_each(|limiter| _ = limiter.spend(now, sent));
+        }
+        match (result?.stop, queue.front_file()) {
+            (Stop::SinkFull, _) => self.writable = false,
+            (Stop::BudgetSpent, _) => {
+                // Past this turn's clock, so a second event in the turn earns no second budget.
+                self.pause_until(now + Duration::from_nanos(1), context);
+            }
+            (Stop::SourceEmpty, Some((file, offset, len))) => {
+                let file = Arc::clone(file);
+                self.pause = Pause::Fetching;
+                context.on_disk(self.token, 0, move || Done::Fetched(file.fetch(offset, len)));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn pause_until(&mut self, when: Instant, context: &mut Context<'_>) {
+        self.pause = Pause::Until(when);
+        context.reactor.wake_at(when, self.token);
+    }
+
+    /// Takes the result of the job that [`flush`](Self::flush) started.
+    pub fn fetched(&mut self, fetched: Fetched) {
+        self.pause = Pause::None;
+        if let (Fetched::Read(bytes), Some(queue)) = (fetched, &mut self.queue) {
+            queue.supply_front(bytes);
+        }
+    }
+
+    /// Starts the clock of `wait`, unless it is running already.
+    pub fn wait_for(&mut self, wait: Wait, now: Instant) {
+        if std::mem::replace(&mut self.wait, wait) != wait {
+            self.since = now;
+        }
+    }
+
+    /// Whether the client is acknowledging bytes. A slow reader can take longer than any timeout
+    /// to make room for the next write; only one that takes nothing has stalled.
+    pub fn is_moving(&mut self) -> bool {
+        let left = unacknowledged(&self.transport);
+        self.pause != Pause::None || std::mem::replace(&mut self.unacknowledged, left) != left
+    }
+
+    /// Whether the client had acknowledged everything when [`is_moving`](Self::is_moving) looked.
+    pub fn is_acknowledged(&self) -> bool {
+        self.unacknowledged == 0
+    }
+}

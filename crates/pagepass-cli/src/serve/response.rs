@@ -1,0 +1,146 @@
+//! What the handler gives back, in a form that either version of HTTP can send.
+
+use std::io;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use pagepass::SendQueue;
+use pagepass_http::{Status, field};
+use rustix::time::{ClockId, clock_gettime};
+
+use super::files::OpenFile;
+
+pub type Queue = SendQueue<Arc<[u8]>, Arc<OpenFile>>;
+
+/// Up to this size a body is copied in behind its head: one slice costs the kernel less than two.
+const COPY_UP_TO: usize = 2 << 10;
+
+/// The protocol adds `Date` and the framing, and leaves the body out for HEAD. A worker reuses one
+/// of these, so that a hot request allocates nothing.
+pub struct Response {
+    pub status: Status,
+    /// Fields that were rendered once.
+    pub fields: Option<Arc<Fields>>,
+    /// Fields of this response alone, as `Name: value` lines.
+    pub extra: Vec<u8>,
+    pub body: Body,
+}
+
+/// A block of `Name: value` lines.
+pub struct Fields {
+    pub text: Vec<u8>,
+    /// The same for HTTP/2, once it has been needed.
+    pub hpack: OnceLock<Box<[u8]>>,
+}
+
+#[derive(Default)]
+pub enum Body {
+    #[default]
+    Empty,
+    Memory(Arc<[u8]>, Range<usize>),
+    /// An offset and a length.
+    File(Arc<OpenFile>, u64, u64),
+    Pieces(Box<Queue>),
+    /// Of a length not known beforehand.
+    Stream(Box<dyn Producer>),
+}
+
+/// Makes a body a part at a time.
+pub trait Producer: Send {
+    /// Appends the next part, and returns whether more follow. Blocks.
+    fn produce(&mut self, out: &mut Queue) -> io::Result<bool>;
+}
+
+impl Response {
+    pub const fn new(status: Status) -> Self {
+        Self { status, fields: None, extra: Vec::new(), body: Body::Empty }
+    }
+
+    /// A response that says in a line of text what its status means here.
+    pub fn explained(status: Status, why: &str) -> Self {
+        let mut response = Self::new(status);
+        response.explain(status, why);
+        response
+    }
+
+    pub fn reset(&mut self) {
+        (self.status, self.fields, self.body) = (Status::OK, None, Body::Empty);
+        self.extra.clear();
+    }
+
+    pub fn field(&mut self, name: &str, value: impl AsRef<[u8]>) {
+        field::push(&mut self.extra, name, value);
+    }
+
+    pub fn content(&mut self, content_type: &str, bytes: impl Into<Arc<[u8]>>) {
+        let bytes = bytes.into();
+        self.field("Content-Type", content_type);
+        self.body = Body::Memory(Arc::clone(&bytes), 0..bytes.len());
+    }
+
+    /// Sets the status, with a line of text as the body. `why` may be empty.
+    pub fn explain(&mut self, status: Status, why: &str) {
+        self.status = status;
+        let colon = if why.is_empty() { "" } else { ": " };
+        let text = format!("{} {}{colon}{why}\n", status.0, status.reason());
+        self.content("text/plain; charset=utf-8", text.into_bytes());
+    }
+}
+
+impl Fields {
+    pub fn new(text: Vec<u8>) -> Self {
+        Self { text, hpack: OnceLock::new() }
+    }
+}
+
+impl Body {
+    /// `None` for a stream.
+    pub fn len(&self) -> Option<u64> {
+        match self {
+            Self::Empty => Some(0),
+            Self::Memory(_, range) => Some(range.len() as u64),
+            Self::File(_, _, len) => Some(*len),
+            Self::Pieces(pieces) => Some(pieces.len()),
+            Self::Stream(_) => None,
+        }
+    }
+
+    /// Appends the body to `queue`; or, for a stream, returns what produces it.
+    pub fn enqueue(self, queue: &mut Queue) -> Option<Box<dyn Producer>> {
+        match self {
+            Self::Empty => {}
+            Self::Memory(bytes, range) if range.len() <= COPY_UP_TO => {
+                queue.push_bytes(&bytes[range])
+            }
+            Self::Memory(bytes, range) => queue.push_shared(bytes, range),
+            Self::File(file, offset, len) => queue.push_file(file, offset, len),
+            Self::Pieces(mut pieces) => pieces.move_to(queue, u64::MAX),
+            Self::Stream(producer) => return Some(producer),
+        }
+        None
+    }
+}
+
+/// The `Date` field, rendered once a second.
+#[derive(Default)]
+pub struct Date {
+    second: u64,
+    line: Vec<u8>,
+}
+
+impl Date {
+    /// `Date: ...` and CRLF.
+    pub fn line(&mut self) -> &[u8] {
+        let second = unix_time();
+        if std::mem::replace(&mut self.second, second) != second {
+            self.line.clear();
+            field::push_date(&mut self.line, "Date", second);
+        }
+        &self.line
+    }
+}
+
+/// Seconds since 1970, by a clock that costs a memory read.
+pub fn unix_time() -> u64 {
+    clock_gettime(ClockId::RealtimeCoarse).tv_sec.try_into().unwrap_or(0)
+}

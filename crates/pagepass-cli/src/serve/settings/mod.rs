@@ -1,0 +1,207 @@
+//! Flags and the config file, checked once and turned into what the workers read.
+
+mod credentials;
+mod options;
+mod rules;
+mod site;
+
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use pagepass::{FileSender, Method};
+
+pub use options::Options;
+pub use rules::PathGlob;
+pub use site::{Site, Sites};
+
+use super::access_log;
+use super::files::CacheLimits;
+use super::handler::Compressed;
+use crate::config::{self, Located, Place};
+use crate::failure::Failure;
+use crate::log::Log;
+use crate::net::Network;
+use crate::units::Time;
+
+/// Open files that one worker's cache may keep, however high the descriptor limit is.
+const MOST_CACHED_FILES: usize = 16_384;
+
+/// Shared by the workers, and replaced whole by a reload.
+pub struct Settings {
+    pub sites: Sites,
+    pub health: Option<Vec<u8>>,
+    pub trusted: Vec<Network>,
+    pub proxy_protocol: bool,
+    pub max_connections: usize,
+    pub max_connections_per_client: Option<usize>,
+    pub rate_limit: Option<u64>,
+    pub timeouts: Timeouts,
+    pub method: Method,
+    /// Whether that was asked for, rather than the default.
+    pub method_is_forced: bool,
+    pub cache: CacheLimits,
+    pub compressed: Compressed,
+    pub warm: Vec<PathGlob>,
+    /// Opened by the caller, so that checking the settings creates no file.
+    pub log: Option<(Log, access_log::Format)>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Timeouts {
+    pub idle: Duration,
+    pub head: Duration,
+    pub stall: Duration,
+    pub drain: Duration,
+}
+
+impl Options {
+    /// These flags over the file at `config`, if there is one.
+    pub fn over_file(&self, config: Option<&Path>) -> Result<Located<Self>, Failure> {
+        let mut merged = Located::flag("--", self.clone());
+        if let Some(config) = config {
+            let mut file: Located<Self> = config::load(config, "serve")?;
+            file.value.anchor(config);
+            merged.value.inherit(&file);
+            (merged.value.hosts, merged.value.path) = (file.value.hosts, file.value.path);
+            (merged.value.site, merged.place) = (file.value.site, file.place);
+        }
+        Ok(merged)
+    }
+
+    /// Makes the paths written in the file at `config` start from its folder.
+    fn anchor(&mut self, config: &Path) {
+        let log =
+            self.access_log.as_mut().filter(|path| !matches!(path.to_str(), Some("-" | "off")));
+        let paths =
+            [self.root.as_mut(), self.token_file.as_mut(), self.password_file.as_mut(), log];
+        paths.into_iter().flatten().for_each(|path| *path = config::beside(config, path));
+        for pair in self.mount.iter_mut().chain(&mut self.vhost) {
+            pair.value = config::beside(config, Path::new(&pair.value)).to_string_lossy().into();
+        }
+        self.site.iter_mut().for_each(|site| site.value.anchor(config));
+    }
+
+    /// Where the access log goes; `-` is stderr.
+    pub fn log_path(&self) -> Option<PathBuf> {
+        let default = || std::io::stderr().is_terminal().then(|| "-".into());
+        self.access_log.clone().or_else(default).filter(|path| path != Path::new("off"))
+    }
+}
+
+impl Settings {
+    /// `descriptors` is the process's limit, which with the user's watches is shared out among `workers`.
+    pub fn new(
+        options: &Located<Options>,
+        workers: usize,
+        descriptors: usize,
+    ) -> Result<Self, Failure> {
+        let place = &options.place;
+        let method = options.method.map_or(Method::Sendfile, |method| *method);
+        if !FileSender::METHODS.contains(&method) {
+            return Err(place.failure(format_args!(
+                "the method {method} cannot send to a socket (use sendfile, mmap or read-write)"
+            )));
+        }
+        if options.proxy_protocol == Some(true) && options.trusted_proxy.is_empty() {
+            return Err(
+                place.failure("proxy-protocol needs to know whom to believe (add trusted-proxy)")
+            );
+        }
+        // As everywhere else, a timeout of 0 is none.
+        let time = |given: Option<Time>, default| match given
+            .map_or(Duration::from_secs(default), |time| time.0)
+        {
+            Duration::ZERO => Duration::MAX,
+            time => time,
+        };
+        Ok(Self {
+            sites: sites(options)?,
+            health: options
+                .health
+                .as_deref()
+                .map(|path| site::url_path(path, place))
+                .transpose()?,
+            trusted: options.trusted_proxy.clone(),
+            proxy_protocol: options.proxy_protocol == Some(true),
+            max_connections: options.max_connections.map_or(100_000, usize::from),
+            max_connections_per_client: options.max_connections_per_client.map(usize::from),
+            rate_limit: options.rate_limit.map(|rate| rate.0).filter(|&rate| rate > 0),
+            timeouts: Timeouts {
+                idle: time(options.idle_timeout, 75),
+                head: time(options.header_timeout, 20),
+                stall: time(options.stall_timeout, 60),
+                drain: options.drain_timeout.map_or(Duration::from_secs(30), |time| time.0),
+            },
+            method,
+            method_is_forced: options.method.is_some(),
+            cache: CacheLimits {
+                bytes: options.cache_size.map_or(128 << 20, |size| size.0),
+                descriptors: (descriptors / 4 / workers).min(MOST_CACHED_FILES),
+                watches: options.cache_watches.unwrap_or_else(|| users_watches() / 4) / workers,
+            },
+            compressed: Compressed::new(
+                options.compress_cache_size.map_or(64 << 20, |size| size.0),
+            ),
+            warm: options
+                .warm
+                .iter()
+                .map(|glob| glob.parse().map_err(|why| place.failure(why)))
+                .collect::<Result<_, _>>()?,
+            log: None,
+        })
+    }
+}
+
+fn sites(top: &Located<Options>) -> Result<Sites, Failure> {
+    let mut all = top.site.clone();
+    for site in &all {
+        if let Some(key) = site.server_wide().or((!site.site.is_empty()).then(|| "site".into())) {
+            return Err(site.place.failure(format_args!(
+                "{key} is for the whole server (move it up under [serve])"
+            )));
+        }
+    }
+    let at = |root: &str, options| Located {
+        value: Options { root: Some(root.into()), ..options },
+        place: top.place.clone(),
+    };
+    all.extend(top.mount.iter().map(|pair| {
+        at(&pair.value, Options { path: Some(pair.name.clone()), ..Options::default() })
+    }));
+    all.extend(top.vhost.iter().map(|pair| {
+        at(&pair.value, Options { hosts: vec![pair.name.clone()], ..Options::default() })
+    }));
+    if top.root.is_some() {
+        all.insert(
+            0,
+            at(
+                "",
+                Options { hosts: top.hosts.clone(), path: top.path.clone(), ..Options::default() },
+            ),
+        );
+        all[0].value.root.clone_from(&top.root);
+    } else if all.is_empty() && !top.place.is_in_file() {
+        all.push(at(".", Options::default()));
+    } else if all.is_empty() {
+        return Err(top.place.failure("there is nothing to serve (add root = \"DIR\")"));
+    }
+    let sites = all.into_iter().enumerate().map(|(id, Located { mut value, place })| {
+        inherit_root(&mut value, top);
+        value.inherit(top);
+        Ok((Site::new(id, value, &place)?, place))
+    });
+    Sites::new(sites.collect::<Result<Vec<(Site, Place)>, Failure>>()?)
+}
+
+/// A site without a root changes the settings for a part of the top-level root.
+fn inherit_root(site: &mut Options, top: &Options) {
+    let below = site.path.as_deref().unwrap_or_default().trim_matches('/');
+    site.root = site.root.take().or_else(|| Some(top.root.as_ref()?.join(below)));
+}
+
+fn users_watches() -> usize {
+    let limit = std::fs::read_to_string("/proc/sys/fs/inotify/max_user_watches");
+    // 8,192 is the least that the kernel sets by itself.
+    limit.ok().and_then(|limit| limit.trim().parse().ok()).unwrap_or(8192)
+}

@@ -1,0 +1,246 @@
+//! PUT and DELETE. Everything here blocks, so it runs off the loops.
+//!
+//! A body goes to a staging file and takes the target's name only once it is whole and synced.
+//! With `Content-Range` it is one part of a file whose staging outlives the request.
+
+mod staging;
+mod target;
+
+use std::io;
+use std::ops::Range;
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+
+use pagepass::relay::Pump;
+use pagepass::{Method, Progress, Side};
+use pagepass_http::{Known, OwnedRequest, Request, Status, field, path, range};
+use rustix::io::Errno;
+
+use super::files::{dispose, errno_of, status_of};
+use super::handler::Halt;
+use super::response::Response;
+use super::settings::Site;
+pub use staging::PREFIX;
+use staging::Staging;
+use target::Target;
+
+const TOO_LARGE: Halt =
+    Halt::Refuse(Status::CONTENT_TOO_LARGE, "the file is over this server's max-upload");
+
+/// The receiving end of one PUT. Dropping it leaves the target as it was.
+pub struct Upload {
+    /// `None` only once it is finished or dropped.
+    staging: Option<Staging>,
+    target: Target,
+    request: OwnedRequest,
+    /// Where the next byte goes, up to where this request may write.
+    room: Range<u64>,
+    /// The whole file's size, if this request is a part.
+    total: Option<u64>,
+    /// Spliced and copied bytes not yet counted.
+    moved: (u64, u64),
+}
+
+/// Begins a PUT, or answers at once one that only asks how far its upload has got.
+pub fn put(
+    request: &Request<'_>,
+    site: &Arc<Site>,
+    path: &[u8],
+    response: &mut Response,
+) -> Result<Option<Box<Upload>>, Halt> {
+    if request.list(Known::ContentEncoding).any(|coding| !coding.eq_ignore_ascii_case(b"identity"))
+    {
+        return Err(Halt::Refuse(
+            Status::UNSUPPORTED_MEDIA_TYPE,
+            "send the file without Content-Encoding",
+        ));
+    }
+    let target = Target::new(site, path)?;
+    target.check_replaceable(request)?;
+    let (limit, len) =
+        (site.upload.unwrap_or(0), request.value(Known::ContentLength).and_then(field::number));
+    let (staging, room, total) = match parts(request)? {
+        None if len.is_some_and(|len| len > limit) => return Err(TOO_LARGE),
+        None => (Staging::fresh(target.nearest_directory()?, len)?, 0..limit, None),
+        Some((_, total)) if total > limit => return Err(TOO_LARGE),
+        Some((Some(part), _)) if len.is_some_and(|len| len != part.end - part.start) => {
+            return Err(Halt::Refuse(
+                Status::BAD_REQUEST,
+                "Content-Length and Content-Range disagree",
+            ));
+        }
+        Some((part, total)) => {
+            let id = path::parameter(request.query(), "upload").unwrap_or_default();
+            let name = staging::name_of_parts(target.name(), total, id);
+            let held = target.directory().map_or(0, |directory| staging::held(&directory, &name));
+            let Some(part) = part.clone().filter(|part| part.start <= held) else {
+                response.field("Upload-Offset", held.to_string());
+                response.status = Status::ACCEPTED;
+                let gap = Halt::Refuse(
+                    Status::CONFLICT,
+                    "the part would leave a gap; send from Upload-Offset",
+                );
+                return if part.is_some() { Err(gap) } else { Ok(None) };
+            };
+            (Staging::resume(target.make_directory()?, name, part.start)?, part, Some(total))
+        }
+    };
+    let request = OwnedRequest::new(request);
+    Ok(Some(Box::new(Upload {
+        staging: Some(staging),
+        target,
+        request,
+        room,
+        total,
+        moved: (0, 0),
+    })))
+}
+
+pub fn delete(
+    request: &Request<'_>,
+    site: &Arc<Site>,
+    path: &[u8],
+    response: &mut Response,
+) -> Result<(), Halt> {
+    Target::new(site, path)?.delete(request)?;
+    response.status = Status::NO_CONTENT;
+    Ok(())
+}
+
+/// A part, or none for `*`, and the whole size.
+type Part = (Option<Range<u64>>, u64);
+
+fn parts(request: &Request<'_>) -> Result<Option<Part>, Halt> {
+    if !request.has(Known::ContentRange) {
+        return Ok(None);
+    }
+    let value = request.value(Known::ContentRange).unwrap_or_default();
+    let question =
+        field::after("bytes */", value).and_then(field::number).map(|total| (None, total));
+    let part = question
+        .or_else(|| range::parse_content_range(value).map(|(part, total)| (Some(part), total)));
+    part.map(Some)
+        .ok_or(Halt::Refuse(Status::BAD_REQUEST, "write Content-Range as bytes FIRST-LAST/SIZE"))
+}
+
+impl Upload {
+    /// Appends bytes of the body. An error is the response to send.
+    pub fn write(&mut self, bytes: &[u8]) -> Result<(), Response> {
+        use std::os::unix::fs::FileExt;
+        self.check_room(bytes.len() as u64)?;
+        let written = self.staging().file.write_all_at(bytes, self.room.start);
+        written.map_err(|error| self.refusal(errno_of(error).into()))?;
+        self.room.start += bytes.len() as u64;
+        self.moved.1 += bytes.len() as u64;
+        Ok(())
+    }
+
+    /// Appends up to `len` bytes of the body straight from a non-blocking socket.
+    pub fn splice(&mut self, socket: BorrowedFd<'_>, len: u64) -> Result<Progress, Response> {
+        self.check_room(len)?;
+        let mut pump = Pump::new();
+        let result = pump.set_len(len).set_offset(self.room.start).run(
+            socket,
+            &self.staging().file,
+            u64::MAX,
+        );
+        self.room.start += pump.moved();
+        self.moved.0 += pump.moved_by(Method::Splice);
+        self.moved.1 += pump.moved_by(Method::ReadWrite);
+        result.map_err(|error| match error.side() {
+            Side::Source => {
+                self.refusal(Halt::Refuse(Status::BAD_REQUEST, "the body was cut short"))
+            }
+            Side::Sink => self.refusal(errno_of(io::Error::from(error)).into()),
+        })
+    }
+
+    /// The bytes spliced and the bytes copied since the last call.
+    pub fn take_moved(&mut self) -> (u64, u64) {
+        std::mem::take(&mut self.moved)
+    }
+
+    /// The body has ended: makes it durable, and publishes the file if it is whole.
+    pub fn finish(mut self: Box<Self>) -> Response {
+        match self.commit() {
+            Ok(response) => self.with_rules(response),
+            Err(halt) => self.refusal(halt),
+        }
+    }
+
+    fn commit(&mut self) -> Result<Response, Halt> {
+        let mut staging = self.staging.take().expect("finished once");
+        if self.total.is_some() && !self.room.is_empty() {
+            return Err(Halt::Refuse(
+                Status::BAD_REQUEST,
+                "the body is shorter than its Content-Range",
+            ));
+        }
+        if self.total.is_some_and(|total| self.room.end < total) {
+            staging.sync()?;
+            let mut response = Response::new(Status::ACCEPTED);
+            response.field("Upload-Offset", self.room.end.to_string());
+            return Ok(response);
+        }
+        self.request.with(|request| self.target.publish(&mut staging, request))
+    }
+
+    fn check_room(&self, len: u64) -> Result<(), Response> {
+        match self.total {
+            _ if len <= self.room.end - self.room.start => Ok(()),
+            Some(_) => Err(self.refusal(Halt::Refuse(
+                Status::BAD_REQUEST,
+                "the body is longer than its Content-Range",
+            ))),
+            None => Err(self.refusal(TOO_LARGE)),
+        }
+    }
+
+    fn staging(&self) -> &Staging {
+        self.staging.as_ref().expect("present until finished")
+    }
+
+    fn refusal(&self, halt: Halt) -> Response {
+        self.with_rules(match halt {
+            Halt::Refuse(status, why) => Response::explained(status, why),
+            Halt::WouldBlock(_) => Response::explained(Status::INTERNAL_SERVER_ERROR, ""),
+        })
+    }
+
+    fn with_rules(&self, mut response: Response) -> Response {
+        self.target.site.headers.push_matching(&self.target.path, &mut response.extra);
+        response
+    }
+}
+
+impl Drop for Upload {
+    /// A loop drops the upload of a client that left, and must not wait while its blocks are freed.
+    fn drop(&mut self) {
+        self.staging.take().into_iter().for_each(dispose);
+    }
+}
+
+impl From<Errno> for Halt {
+    /// What a failed change to the file system means to the client.
+    fn from(errno: Errno) -> Self {
+        match errno {
+            Errno::NOSPC | Errno::DQUOT | Errno::FBIG => {
+                Self::Refuse(status_of(errno), "there is no room for the file")
+            }
+            Errno::NOTDIR | Errno::EXIST => Self::Refuse(Status::CONFLICT, "a file is in the way"),
+            Errno::ISDIR => Self::Refuse(
+                Status::CONFLICT,
+                "a directory has that name; add the file's name to the URL",
+            ),
+            Errno::NOTEMPTY => Self::Refuse(Status::CONFLICT, "the directory is not empty"),
+            Errno::NAMETOOLONG => Self::Refuse(Status::URI_TOO_LONG, "a name may have 255 bytes"),
+            Errno::XDEV | Errno::LOOP => {
+                Self::Refuse(Status::FORBIDDEN, "the path leads outside the root")
+            }
+            Errno::ACCESS | Errno::PERM | Errno::ROFS => {
+                Self::Refuse(Status::FORBIDDEN, "the server may not write there")
+            }
+            _ => Self::Refuse(status_of(errno), ""),
+        }
+    }
+}
