@@ -29,6 +29,7 @@ def haproxy(program: str, routes: Routes, splice: bool) -> list[str]:
         global
             nbthread 1
             maxconn {IDLE + 100}
+            maxpipes 128
             tune.pipesize 262144
             tune.bufsize 131072
         defaults
