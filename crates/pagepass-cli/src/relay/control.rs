@@ -71,6 +71,11 @@ impl Control {
                 Some(listener) => Arc::clone(listener),
                 None => Arc::new(Listener::bind(&entrance.address)?),
             };
+            // A redirect can bring other machines' clients to a loopback address.
+            if let (Address::Tcp(address), Some(_)) = (&entrance.address, &entrance.first.balancer)
+            {
+                socket::skip_pacing_on_loopback(&*listener, *address);
+            }
             listening.push((listener, Arc::new(entrance)));
         }
         let mut watches = Vec::new();

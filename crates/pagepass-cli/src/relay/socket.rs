@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use pagepass::Buffer;
@@ -125,6 +126,9 @@ pub fn connect(address: &SocketAddrAny, mark: Option<u32>) -> Result<OwnedFd> {
     let fd = net::socket_with(family, SocketType::STREAM, flags, None)?;
     if family != AddressFamily::UNIX {
         sockopt::set_tcp_nodelay(&fd, true)?;
+        if let Ok(address) = SocketAddr::try_from(address.clone()) {
+            skip_pacing_on_loopback(&fd, address);
+        }
         if let Some(mark) = mark {
             set_mark(&fd, mark).map_err(|error| errno(&error))?;
         }
@@ -132,6 +136,16 @@ pub fn connect(address: &SocketAddrAny, mark: Option<u32>) -> Result<OwnedFd> {
     match net::connect(&fd, address) {
         Ok(()) | Err(Errno::INPROGRESS) => Ok(fd),
         Err(errno) => Err(errno),
+    }
+}
+
+/// BBR paces with timers and models a bottleneck, and loopback has none. So where BBR is the
+/// default, a socket that stays on this machine gets Reno. Real networks keep the operator's choice.
+pub fn skip_pacing_on_loopback(socket: impl AsFd, address: SocketAddr) {
+    static DEFAULT_PACES: OnceLock<bool> = OnceLock::new();
+    let paces = || sockopt::tcp_congestion(&socket).is_ok_and(|name| name.starts_with("bbr"));
+    if address.ip().to_canonical().is_loopback() && *DEFAULT_PACES.get_or_init(paces) {
+        let _ = sockopt::set_tcp_congestion(&socket, "reno");
     }
 }
 

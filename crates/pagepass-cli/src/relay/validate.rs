@@ -88,6 +88,9 @@ fn reaches(endpoint: &Endpoint, address: &Address) -> bool {
 }
 
 fn settings(route: &RouteOptions) -> Result<(), Fault> {
+    if route.name.as_ref().is_some_and(|name| name.trim().is_empty()) {
+        return fault("name", "is empty (write one, or leave the key out)");
+    }
     for (key, time) in [
         ("health-interval", route.health_interval),
         ("resolve-interval", route.resolve_interval),

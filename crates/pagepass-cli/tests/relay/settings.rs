@@ -50,6 +50,7 @@ fn faults_in_the_file_name_the_line_the_key_and_the_remedy() {
             "mirror-share = 50",
             "p.toml:4: relay.route.mirror-share: \"50\" is not a share (write it like 10%",
         ),
+        ("name = \"\"", "p.toml:1: relay.route: name is empty (write"),
         ("mirror = \"1\"", "p.toml:1: relay.route: mirror leads back to this route (change"),
         ("[[relay.route]]\nlisten = 3", "p.toml:4: relay.route: to is missing (give"),
         (&route("1", 3), "p.toml:4: relay.route: listen repeats 127.0.0.1:1 (choose"),
