@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 use rustix::io::{Errno, Result};
-use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, munmap};
 
 /// A read-only mapping of a file range.
 ///
@@ -21,10 +21,14 @@ pub(crate) struct Window {
 impl Window {
     pub(crate) fn map(file: BorrowedFd<'_>, offset: u64, len: usize) -> Result<Self> {
         let lead = (offset % rustix::param::page_size() as u64) as usize;
-        let (flags, start) = (MapFlags::SHARED | MapFlags::POPULATE, offset - lead as u64);
+        let (flags, start) = (MapFlags::SHARED, offset - lead as u64);
         // SAFETY: the kernel picks the address, so no existing mapping is replaced.
         let base =
             unsafe { mmap(std::ptr::null_mut(), lead + len, ProtFlags::READ, flags, file, start)? };
+        // One call instead of a fault for every few pages; a failure shows again in `write`. Not
+        // MAP_POPULATE: on a page that the disk cannot read, Linux 7.3 retries that for ever.
+        // SAFETY: the range is the new mapping, and populating changes none of its bytes.
+        let _ = unsafe { madvise(base, lead + len, Advice::LinuxPopulateRead) };
         Ok(Self { base, lead, len })
     }
 
