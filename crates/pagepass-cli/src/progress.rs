@@ -1,1 +1,179 @@
-//! Progress on a terminal.
+//! The progress line on stderr.
+//!
+//! Those who move bytes only add to counters. A thread of its own reads them and draws.
+
+use std::fmt;
+use std::io::{self, Write};
+use std::sync::Mutex;
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::time::Duration;
+
+use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressDrawTarget, ProgressState};
+use indicatif::{ProgressStyle, TermLike};
+
+/// Runs `work`, and meanwhile calls `tick` on another thread once every `interval`.
+pub fn while_ticking<T>(
+    interval: Duration,
+    mut tick: impl FnMut() + Send,
+    work: impl FnOnce() -> T,
+) -> T {
+    std::thread::scope(|scope| {
+        let (_running, ended) = channel::<()>();
+        scope.spawn(move || {
+            while ended.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
+                tick();
+            }
+        });
+        work()
+    })
+}
+
+/// What the line shows, in this order.
+#[derive(Clone, Debug, Default)]
+pub struct Layout {
+    pub name: Option<String>,
+    pub count: bool,
+    pub timer: bool,
+    pub rate: bool,
+    pub average: bool,
+    /// With a percentage. Like `eta`, it appears once the total is known.
+    pub bar: bool,
+    pub eta: bool,
+    /// The unit is lines, not bytes.
+    pub lines: bool,
+    /// Instead of the terminal's.
+    pub width: Option<u16>,
+}
+
+impl Layout {
+    /// Count, timer, rate, bar and time left.
+    pub fn standard() -> Self {
+        Self { count: true, timer: true, rate: true, bar: true, eta: true, ..Self::default() }
+    }
+
+    fn style(&self, has_total: bool) -> ProgressStyle {
+        let parts = [
+            (self.name.is_some(), "{prefix}:"),
+            (self.count, "{count}"),
+            (self.timer, "{elapsed_precise}"),
+            (self.rate, "[{rate}/s]"),
+            (self.average, "[average {average}/s]"),
+            (self.bar && has_total, "[{wide_bar}] {percent:>3}%"),
+            (self.eta && has_total, "ETA {eta_precise}"),
+            (true, "{msg}"),
+        ];
+        let shown: Vec<_> = parts.iter().filter(|(on, _)| *on).map(|(_, part)| *part).collect();
+        let lines = self.lines;
+        let amount = |value: fn(&ProgressState) -> f64| {
+            move |state: &ProgressState, out: &mut dyn fmt::Write| {
+                let _ = match value(state) as u64 {
+                    count if lines => write!(out, "{} lines", HumanCount(count)),
+                    bytes => write!(out, "{}", HumanBytes(bytes)),
+                };
+            }
+        };
+        let template = ProgressStyle::with_template(&shown.join(" "));
+        (template.expect("the parts above are valid").progress_chars("=> "))
+            .with_key("count", amount(|state| state.pos() as f64))
+            .with_key("rate", amount(ProgressState::per_sec))
+            .with_key("average", amount(|s| s.pos() as f64 / s.elapsed().as_secs_f64()))
+    }
+}
+
+/// A line that is redrawn in place. It appears with the first [`show`](Self::show).
+pub struct Bar {
+    bar: ProgressBar,
+    layout: Layout,
+}
+
+impl Bar {
+    /// Whether stderr should get a bar at all is the caller's decision.
+    pub fn new(layout: Layout) -> Self {
+        let bar = ProgressBar::with_draw_target(None, ProgressDrawTarget::hidden());
+        let name = layout.name.as_deref().unwrap_or_default().replace(char::is_control, "?");
+        Self { bar: bar.with_prefix(name), layout }
+    }
+
+    pub fn show(&self, position: u64, total: Option<u64>, note: &str) {
+        self.bar.set_style(self.layout.style(total.is_some()));
+        self.bar.update(|state| {
+            state.set_pos(position);
+            state.set_len(total.unwrap_or(u64::MAX).max(position));
+        });
+        if self.bar.is_hidden() {
+            let stderr = Stderr { width: self.layout.width, pending: Mutex::default() };
+            self.bar.set_draw_target(ProgressDrawTarget::term_like(Box::new(stderr)));
+        }
+        self.bar.set_message(note.to_owned());
+    }
+
+    /// Takes the line away while `print` writes.
+    pub fn suspend(&self, print: impl FnOnce()) {
+        self.bar.suspend(print);
+    }
+
+    /// Leaves the line as it stands, if it ever appeared.
+    pub fn finish(&self) {
+        if !self.bar.is_hidden() {
+            self.bar.abandon();
+            let _ = io::stderr().write_all(b"\n");
+        }
+    }
+
+    pub fn is_shown(&self) -> bool {
+        !self.bar.is_hidden()
+    }
+}
+
+/// Unlike indicatif's own target, this also draws to a file or pipe, which `pipe --force` asks for.
+#[derive(Debug)]
+struct Stderr {
+    width: Option<u16>,
+    pending: Mutex<String>,
+}
+
+impl Stderr {
+    fn move_cursor(&self, count: usize, direction: char) -> io::Result<()> {
+        if count == 0 { Ok(()) } else { self.write_str(&format!("\x1b[{count}{direction}")) }
+    }
+}
+
+impl TermLike for Stderr {
+    fn width(&self) -> u16 {
+        let columns = || Some(rustix::termios::tcgetwinsize(io::stderr()).ok()?.ws_col);
+        self.width.or_else(columns).filter(|&width| width > 0).unwrap_or(80)
+    }
+
+    fn move_cursor_up(&self, count: usize) -> io::Result<()> {
+        self.move_cursor(count, 'A')
+    }
+
+    fn move_cursor_down(&self, count: usize) -> io::Result<()> {
+        self.move_cursor(count, 'B')
+    }
+
+    fn move_cursor_right(&self, count: usize) -> io::Result<()> {
+        self.move_cursor(count, 'C')
+    }
+
+    fn move_cursor_left(&self, count: usize) -> io::Result<()> {
+        self.move_cursor(count, 'D')
+    }
+
+    fn write_line(&self, line: &str) -> io::Result<()> {
+        self.write_str(&format!("{line}\n"))
+    }
+
+    fn write_str(&self, text: &str) -> io::Result<()> {
+        self.pending.lock().unwrap().push_str(text);
+        Ok(())
+    }
+
+    fn clear_line(&self) -> io::Result<()> {
+        self.write_str("\r\x1b[2K")
+    }
+
+    fn flush(&self) -> io::Result<()> {
+        io::stderr().write_all(std::mem::take(&mut *self.pending.lock().unwrap()).as_bytes())
+    }
+}

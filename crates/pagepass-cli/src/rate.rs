@@ -7,6 +7,8 @@
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use crate::units::Size;
+
 /// How much time's worth of bytes moves at once: smooth to the eye, and 50 wake-ups a second.
 const SLICE: Duration = Duration::from_millis(20);
 
@@ -14,6 +16,14 @@ const SLICE: Duration = Duration::from_millis(20);
 const SLACK: Duration = Duration::from_millis(20);
 
 const NANOS: u128 = 1_000_000_000;
+
+/// A rate from the command line, in bytes per second.
+pub fn parse(text: &str) -> Result<u64, String> {
+    match text.parse()? {
+        Size(0) => Err("a rate of 0 would never end (leave the flag out for no limit)".to_owned()),
+        Size(rate) => Ok(rate),
+    }
+}
 
 /// A cap in bytes per second. It owns no clock.
 #[derive(Clone, Debug)]
