@@ -1,10 +1,38 @@
 //! `pagepass copy`.
+//!
+//! [`walk`] finds the sources, [`target`] builds and names the copies, [`data`] moves the bytes
+//! and [`report`] tells of it all. [`local`] joins them in one process.
 
+mod args;
+mod data;
+mod entry;
+mod fault;
+mod landing;
+mod local;
+mod options;
+mod report;
+mod target;
+mod total;
+mod walk;
+mod xattr;
+
+use std::sync::Arc;
+
+pub use args::Args;
+
+use self::data::Engine;
+use self::report::{Console, Report};
+use self::walk::Exclude;
 use crate::failure::Failure;
+use crate::reactor::raise_descriptor_limit;
 
-#[derive(clap::Args)]
-pub struct Args {}
-
-pub fn run(_: Args) -> Result<(), Failure> {
-    Err(Failure::usage("copy is not built yet"))
+pub fn run(args: Args) -> Result<(), Failure> {
+    let (operands, options) = (args.operands()?, Arc::new(args.options()?));
+    let exclude = Exclude::new(&options.exclude)?;
+    let console = Arc::new(Console::new(&args)?);
+    let report = Report::new(&options, console.clone());
+    let engine = Engine::new(options, report);
+    raise_descriptor_limit();
+    local::copy(&operands, &engine, &exclude, &console)?;
+    console.conclude(&engine.report, serde_json::Map::new())
 }

@@ -1,0 +1,225 @@
+//! The command line of `copy`.
+
+use std::path::PathBuf;
+
+use clap::ValueEnum;
+use pagepass::Method;
+
+use super::landing::Aim;
+use super::options::{Existing, Follow, Options, Preserve, When};
+use crate::failure::Failure;
+use crate::rate;
+
+const MOST_JOBS: u16 = 256;
+
+#[derive(clap::Args)]
+#[command(args_override_self = true)]
+pub struct Args {
+    /// The sources, then the destination
+    #[arg(value_name = "PATH", required = true)]
+    paths: Vec<PathBuf>,
+    /// Copy every source into DIR
+    #[arg(short, long, value_name = "DIR", conflicts_with = "no_target_directory")]
+    target_directory: Option<PathBuf>,
+    /// The destination is the copy itself, even if it is a directory
+    #[arg(short = 'T', long)]
+    no_target_directory: bool,
+
+    /// Copy directories and all that is in them
+    #[arg(short, long, short_alias = 'R')]
+    recursive: bool,
+    /// Same as -r -P --preserve=all
+    #[arg(short, long)]
+    archive: bool,
+    /// Same as --preserve=mode,ownership,timestamps
+    #[arg(short = 'p')]
+    preserve_usual: bool,
+    /// Keep these attributes
+    #[arg(long, value_name = "LIST", value_delimiter = ',', ignore_case = true)]
+    #[arg(num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_values = ["mode", "ownership", "timestamps"])]
+    preserve: Vec<Attribute>,
+    /// Leave out these attributes, despite -a or -p
+    #[arg(long, value_name = "LIST", value_delimiter = ',', ignore_case = true)]
+    no_preserve: Vec<Attribute>,
+    /// Follow every symbolic link in the source
+    #[arg(short = 'L', long, overrides_with_all = ["no_dereference", "follow_operands"])]
+    dereference: bool,
+    /// Follow no symbolic link in the source
+    #[arg(short = 'P', long, overrides_with = "follow_operands")]
+    no_dereference: bool,
+    /// Follow only the symbolic links named on the command line
+    #[arg(short = 'H')]
+    follow_operands: bool,
+    /// Do not descend into other file systems
+    #[arg(short = 'x', long)]
+    one_file_system: bool,
+    /// Leave out what matches, such as '*.tmp', 'cache/' or '/logs/old'
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<String>,
+
+    /// Leave existing files alone
+    #[arg(short, long)]
+    no_clobber: bool,
+    /// Replace only files that are older than their source
+    #[arg(short, long)]
+    update: bool,
+    /// Replace write-protected files too
+    #[arg(short, long)]
+    force: bool,
+    /// Write into existing files as cp does; a kill then leaves half a file
+    #[arg(long)]
+    inplace: bool,
+    /// List what would be copied, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+
+    /// Share disk blocks with the source
+    #[arg(long, value_name = "WHEN", default_value = "auto", ignore_case = true)]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "always")]
+    reflink: When,
+    /// Keep holes (auto), also turn zeros into holes (always), or fill them (never)
+    #[arg(long, value_name = "WHEN", default_value = "auto", ignore_case = true)]
+    sparse: When,
+    /// Start at this method: reflink, copy-file-range, sendfile, splice, mmap or read-write
+    #[arg(long, conflicts_with = "direct")]
+    method: Option<Method>,
+    /// Bypass the page cache with O_DIRECT, and share no blocks
+    #[arg(long)]
+    direct: bool,
+    /// Make the result durable before exiting
+    #[arg(long)]
+    sync: bool,
+    /// Compare each copy with its source by BLAKE3 before it gets its name
+    #[arg(long)]
+    verify: bool,
+    /// Store the copies' hashes in FILE, for `b3sum --check`
+    #[arg(long, value_name = "FILE", conflicts_with = "dry_run")]
+    pub manifest: Option<PathBuf>,
+    /// For a database in backup mode: take each file's first length, and let files vanish
+    #[arg(long)]
+    allow_changing: bool,
+    /// Files, or parts of one, to copy at once [default: twice the cores, from 4 to 16]
+    #[arg(short, long, value_name = "N")]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=i64::from(MOST_JOBS)))]
+    jobs: Option<u16>,
+    /// At most this many bytes a second, such as 50M
+    #[arg(long, value_name = "RATE", value_parser = rate::parse)]
+    #[arg(aliases = ["rate", "limit-rate", "bwlimit"])]
+    rate_limit: Option<u64>,
+
+    /// List what is copied
+    #[arg(short, long)]
+    verbose: bool,
+    /// Show no progress bar
+    #[arg(short, long)]
+    pub quiet: bool,
+    /// Print the totals as JSON, with bytes and files per method
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Attribute {
+    Mode,
+    Ownership,
+    Timestamps,
+    Links,
+    Xattr,
+    All,
+}
+
+/// What to copy, and where to.
+#[derive(Clone, Debug)]
+pub struct Operands {
+    pub sources: Vec<PathBuf>,
+    pub destination: PathBuf,
+    pub aim: Aim,
+}
+
+impl Args {
+    pub fn operands(&self) -> Result<Operands, Failure> {
+        let mut sources = self.paths.clone();
+        let (destination, aim) = match &self.target_directory {
+            Some(directory) => (directory.clone(), Aim::Into),
+            None if self.no_target_directory => (sources.pop().unwrap_or_default(), Aim::Onto),
+            None => (sources.pop().unwrap_or_default(), Aim::Either),
+        };
+        match (sources.len(), aim) {
+            (0, _) => Err(Failure::usage("there is no destination").remedy("give SRC... DST")),
+            (2.., Aim::Onto) => Err(Failure::usage("-T takes one source and one destination")),
+            (2.., _) => Ok(Operands { sources, destination, aim: Aim::Into }),
+            _ => Ok(Operands { sources, destination, aim }),
+        }
+    }
+
+    pub fn options(&self) -> Result<Options, Failure> {
+        let recursive = self.recursive || self.archive;
+        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
+        let options = Options {
+            recursive,
+            follow: match () {
+                () if self.follow_operands => Follow::Operands,
+                () if self.dereference => Follow::Always,
+                () if self.no_dereference || recursive => Follow::Never,
+                () => Follow::Always,
+            },
+            one_file_system: self.one_file_system,
+            exclude: self.exclude.clone(),
+            preserve: self.preserved(),
+            existing: match () {
+                () if self.no_clobber => Existing::Keep,
+                () if self.update => Existing::ReplaceOlder,
+                () => Existing::Replace,
+            },
+            force: self.force,
+            inplace: self.inplace,
+            reflink: self.reflink,
+            sparse: self.sparse,
+            method: self.method,
+            direct: self.direct,
+            sync: self.sync,
+            verify: self.verify,
+            manifest: self.manifest.is_some(),
+            allow_changing: self.allow_changing,
+            dry_run: self.dry_run,
+            verbose: self.verbose || self.dry_run,
+            jobs: self.jobs.map_or_else(|| (2 * cores()).clamp(4, 16), usize::from),
+            rate: self.rate_limit,
+        };
+        check_sharing(&options)?;
+        Ok(options)
+    }
+
+    fn preserved(&self) -> Preserve {
+        let keeps = |attribute, usual: bool| {
+            let names = |list: &[_]| list.contains(&attribute) || list.contains(&Attribute::All);
+            (self.archive || (usual && self.preserve_usual) || names(&self.preserve))
+                && !names(&self.no_preserve)
+        };
+        Preserve {
+            mode: keeps(Attribute::Mode, true),
+            owner: keeps(Attribute::Ownership, true),
+            times: keeps(Attribute::Timestamps, true),
+            links: keeps(Attribute::Links, false),
+            xattrs: keeps(Attribute::Xattr, false),
+        }
+    }
+}
+
+/// Refuses to both ask for shared blocks and forbid them.
+fn check_sharing(options: &Options) -> Result<(), Failure> {
+    let asked = match options.method {
+        Some(method) if options.reflink == When::Always && method != Method::Reflink => {
+            return Err(Failure::usage(format!("--reflink=always rules out --method {method}")));
+        }
+        _ if options.reflink == When::Always => "--reflink=always".to_owned(),
+        Some(method @ (Method::Reflink | Method::CopyFileRange)) => format!("--method {method}"),
+        _ => return Ok(()),
+    };
+    if options.may_share_blocks() {
+        return Ok(());
+    }
+    let message = format!("{asked} may share the source's blocks");
+    Err(Failure::usage(message).remedy("drop it, or --direct, --sparse and --reflink=never"))
+}

@@ -1,0 +1,165 @@
+//! Reading and writing through memory: around the page cache, or looking at the bytes on the way.
+
+use std::ops::{Deref, DerefMut};
+use std::os::fd::BorrowedFd;
+
+use rustix::fs::{self, Advice, AtFlags, OFlags, StatxFlags};
+use rustix::io::{self, Errno};
+
+use crate::copy::fault::{Blame, Result};
+use crate::sys::copy::{finish_writeback, prefer_huge_pages};
+
+/// Of the offsets, lengths and addresses of direct I/O, and of the holes that are made from zeros.
+pub const ALIGNMENT: usize = 4096;
+/// With huge pages behind it, a direct request is a few large segments, not hundreds of small ones.
+const HUGE_PAGE: usize = 2 << 20;
+
+/// How a file is treated by the page cache.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cache {
+    Use,
+    /// It is open with `O_DIRECT`.
+    Bypass,
+    /// It should be, but cannot. What is written to it is dropped from the cache afterwards.
+    Drop,
+}
+
+/// Turns on `O_DIRECT`, and returns whether that worked.
+pub fn enable(fd: BorrowedFd<'_>) -> bool {
+    // An alignment of 0 means that the flag would be accepted and ignored. Older kernels and tmpfs
+    // give no answer.
+    let stat = fs::statx(fd, c"", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN).ok();
+    let answer = stat.filter(|stat| stat.stx_mask & StatxFlags::DIOALIGN.bits() != 0);
+    answer.is_none_or(|stat| (1..=ALIGNMENT as u32).contains(&stat.stx_dio_offset_align))
+        && fs::fcntl_setfl(fd, OFlags::DIRECT).is_ok()
+}
+
+/// Writes a file's pages out and drops them from the cache, as far as it has any.
+pub fn evict(fd: BorrowedFd<'_>) -> Result<()> {
+    match finish_writeback(fd, 0, 0) {
+        Err(error) if Errno::from_io_error(&error) == Some(Errno::SPIPE) => return Ok(()),
+        result => result.or_sink("write")?,
+    }
+    let _ = fs::fadvise(fd, 0, None, Advice::DontNeed);
+    Ok(())
+}
+
+/// Memory that is aligned for direct I/O.
+pub struct Block {
+    memory: Vec<u8>,
+    start: usize,
+    len: usize,
+}
+
+impl Block {
+    pub fn new(len: usize) -> Self {
+        let alignment = if len >= HUGE_PAGE { HUGE_PAGE } else { ALIGNMENT };
+        let memory = vec![0; len + alignment];
+        let start = memory.as_ptr().addr().wrapping_neg() % alignment;
+        let mut block = Self { memory, start, len };
+        if alignment == HUGE_PAGE {
+            prefer_huge_pages(&mut block);
+        }
+        block
+    }
+
+    /// Reads up to `len` bytes, and fewer only at the end of the file. With no `offset` it reads
+    /// from the position.
+    pub fn fill(
+        &mut self,
+        fd: BorrowedFd<'_>,
+        offset: Option<u64>,
+        len: usize,
+        cache: Cache,
+    ) -> io::Result<usize> {
+        let is_direct = cache == Cache::Bypass;
+        let buffer = &mut self[..if is_direct { len.next_multiple_of(ALIGNMENT) } else { len }];
+        let mut done = 0;
+        while done < len {
+            let count = io::retry_on_intr(|| match offset {
+                Some(offset) => io::pread(fd, &mut buffer[done..], offset + done as u64),
+                None => io::read(fd, &mut buffer[done..]),
+            })?;
+            done += count;
+            // A direct read that ends off the alignment has met the end, and could not go on.
+            if count == 0 || (is_direct && done % ALIGNMENT != 0) {
+                break;
+            }
+        }
+        Ok(done.min(len))
+    }
+
+    /// Writes the first `len` bytes, and returns how many were not left as holes. A direct write
+    /// is padded to the alignment, so the file's length must be set afterwards.
+    pub fn write(&mut self, to: &Output<'_>, offset: u64, len: usize) -> Result<u64> {
+        let padded = if to.cache == Cache::Bypass { len.next_multiple_of(ALIGNMENT) } else { len };
+        self[len..padded].fill(0);
+        let is_hole = |at: usize| to.makes_holes && is_zero(&self[at..padded.min(at + ALIGNMENT)]);
+        let (mut at, mut written) = (0, 0);
+        while let Some(start) = (at..padded).step_by(ALIGNMENT).find(|&at| !is_hole(at)) {
+            at = (start..padded).step_by(ALIGNMENT).find(|&at| is_hole(at)).unwrap_or(padded);
+            to.write_all(&self[start..at], offset + start as u64).or_sink("write")?;
+            written += at.min(len) - start;
+        }
+        if to.cache == Cache::Drop {
+            evict(to.fd)?;
+        }
+        Ok(written as u64)
+    }
+}
+
+impl Deref for Block {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.memory[self.start..][..self.len]
+    }
+}
+
+impl DerefMut for Block {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.memory[self.start..][..self.len]
+    }
+}
+
+fn is_zero(bytes: &[u8]) -> bool {
+    static ZEROS: [u8; ALIGNMENT] = [0; ALIGNMENT];
+    bytes == &ZEROS[..bytes.len()]
+}
+
+/// A file to write to, and how.
+#[derive(Clone, Copy)]
+pub struct Output<'a> {
+    pub fd: BorrowedFd<'a>,
+    pub cache: Cache,
+    /// It has no offsets, and takes bytes in order.
+    pub is_stream: bool,
+    /// Blocks of zeros are left unwritten.
+    pub makes_holes: bool,
+}
+
+impl Output<'_> {
+    fn write_all(&self, mut bytes: &[u8], mut offset: u64) -> io::Result<()> {
+        while !bytes.is_empty() {
+            let count = io::retry_on_intr(|| match self.is_stream {
+                true => io::write(self.fd, bytes),
+                false => io::pwrite(self.fd, bytes, offset),
+            })?;
+            if count == 0 {
+                return Err(Errno::NOSPC);
+            }
+            (bytes, offset) = (&bytes[count..], offset + count as u64);
+        }
+        Ok(())
+    }
+
+    /// Gives the file its final length, which holes and padding leave open.
+    pub fn set_len(&self, len: u64) -> Result<()> {
+        if self.is_stream {
+            return Ok(());
+        }
+        fs::ftruncate(self.fd, len).or_sink("write")?;
+        // Cutting inside a block goes through the cache.
+        if self.cache == Cache::Use { Ok(()) } else { evict(self.fd) }
+    }
+}

@@ -1,0 +1,140 @@
+//! A copy within this machine: the walk's findings go straight to the target.
+
+use std::collections::HashSet;
+use std::ffi::CStr;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::{Arc, Mutex};
+
+use rustix::fs::OFlags;
+
+use super::args::Operands;
+use super::data::{Engine, Mover, Source};
+use super::entry::{Entry, FileId, Meta};
+use super::fault::{Fault, Result};
+use super::landing::{Landing, open_directory, rounds};
+use super::options::Follow;
+use super::report::Console;
+use super::target::{Dir, Origin, Slot, Target};
+use super::total::while_adding;
+use super::walk::{Exclude, Folder, Sink, Walk};
+use crate::failure::Failure;
+
+struct Local<'a> {
+    engine: &'a Engine,
+    /// The destination directory and all above it. Copying one of them would never end.
+    enclosing: Vec<FileId>,
+    /// The operands that are not directories, by their new names.
+    landed: Mutex<HashSet<Box<CStr>>>,
+}
+
+pub fn copy(
+    operands: &Operands,
+    engine: &Engine,
+    exclude: &Exclude,
+    console: &Console,
+) -> std::result::Result<(), Failure> {
+    let (Engine { options, report, .. }, sources) = (engine, &operands.sources);
+    let landing = Landing::find(&operands.destination, operands.aim)?;
+    let rounds = rounds(sources, landing.rename.as_deref());
+    let root = Target::open(landing, sources, Origin::Local, options.clone(), report.clone())?;
+    let sink = Local { engine, enclosing: enclosing(root.fd()), landed: Mutex::default() };
+    let walk = Walk { sink: &sink, options, exclude, report, threads: options.jobs };
+    let work = || {
+        for round in rounds {
+            walk.run(round, Arc::clone(&root), Arc::clone(&root.place));
+        }
+        root.target.finish();
+    };
+    if console.is_watched() {
+        let work = || console.watch(|| report.counts.position(), work);
+        while_adding(sources, options, exclude, |total| console.set_total(total), work);
+    } else {
+        work();
+    }
+    Ok(())
+}
+
+fn enclosing(dir: BorrowedFd<'_>) -> Vec<FileId> {
+    let up = |dir: &OwnedFd| open_directory(dir, c"..", OFlags::PATH).ok();
+    let dirs = std::iter::successors(dir.try_clone_to_owned().ok(), up);
+    let mut ids = Vec::new();
+    for meta in dirs.map_while(|dir| Meta::of(dir).ok()) {
+        if ids.last() == Some(&meta.id) {
+            break;
+        }
+        ids.push(meta.id);
+    }
+    ids
+}
+
+impl Local<'_> {
+    /// Refuses to let one operand overwrite another, as `a/x b/x DIR` would.
+    fn claim_name(&self, entry: &Entry) -> Result<()> {
+        let name = &entry.name;
+        if name.operand.is_some() && !self.landed.lock().unwrap().insert(name.to.as_c_str().into())
+        {
+            return Err(Fault::source("copy", "an earlier source has the same name"));
+        }
+        Ok(())
+    }
+
+    /// Leaves a copy that an interrupted run finished. Gives the slot back if it fails `--verify`.
+    fn keep(&self, mover: &mut Mover, slot: Slot, source: &Source) -> Result<Option<Slot>> {
+        let mut hash = None;
+        if self.engine.options.hashes() {
+            let old = slot.open_old()?;
+            let copy = (old.as_fd(), self.engine.bypass_cache(old.as_fd()));
+            hash = mover.compare(self.engine, source, None, copy, source.meta.size)?;
+            if hash.is_none() {
+                return Ok(Some(slot));
+            }
+        }
+        slot.keep_finished(hash);
+        Ok(None)
+    }
+}
+
+impl Sink for Local<'_> {
+    type Dir = Arc<Dir>;
+    type State = Mover;
+    const READS: bool = true;
+
+    fn directory(&self, at: &Folder<Arc<Dir>>, entry: &Entry) -> Result<Arc<Dir>> {
+        let (id, options) = (entry.meta.id, &self.engine.options);
+        // With -x, the walk would stop at the destination's mount point.
+        let stops_short = options.one_file_system && id.0 != at.dir.device();
+        let is_linked_to =
+            options.follow == Follow::Always && at.dir.lineage().any(|dir| dir == id);
+        let is_left_empty = options.one_file_system && at.is_mount_point(entry);
+        if (self.enclosing.contains(&id) || is_linked_to) && !stops_short && !is_left_empty {
+            return Err(Fault::source("copy", "the destination is this directory, or inside it"));
+        }
+        at.dir.directory(entry)
+    }
+
+    fn file(
+        &self,
+        mover: &mut Mover,
+        at: &Arc<Folder<Arc<Dir>>>,
+        entry: &Entry,
+        opened: Option<OwnedFd>,
+    ) -> Result<()> {
+        self.claim_name(entry)?;
+        let Some(mut slot) = at.dir.admit(entry)? else { return Ok(()) };
+        let fd = opened.map_or_else(|| at.open(&entry.name, entry.meta.kind()), Ok)?;
+        let source = Source::new(fd, entry.meta, self.engine);
+        if source.len.is_some() && slot.was_finished() {
+            let Some(differing) = self.keep(mover, slot, &source)? else { return Ok(()) };
+            slot = differing;
+        }
+        let resumable = source.len.is_some() && !Mover::hashes_in_flight(self.engine, &source);
+        let incoming = slot.create(resumable)?;
+        let hash = mover.copy(self.engine, &source, &incoming)?;
+        incoming.publish(hash)
+    }
+
+    fn node(&self, at: &Folder<Arc<Dir>>, entry: &Entry, text: &CStr) -> Result<()> {
+        self.claim_name(entry)?;
+        at.dir.node(entry, text)
+    }
+}

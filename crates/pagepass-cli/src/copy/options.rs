@@ -1,0 +1,100 @@
+//! The validated settings of a copy.
+
+use clap::ValueEnum;
+use pagepass::Method;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Options {
+    pub recursive: bool,
+    pub follow: Follow,
+    pub one_file_system: bool,
+    pub exclude: Vec<String>,
+    pub preserve: Preserve,
+    pub existing: Existing,
+    pub force: bool,
+    pub inplace: bool,
+    pub reflink: When,
+    pub sparse: When,
+    /// Where the ladder starts.
+    #[serde(with = "method_name")]
+    pub method: Option<Method>,
+    pub direct: bool,
+    pub sync: bool,
+    pub verify: bool,
+    pub manifest: bool,
+    pub allow_changing: bool,
+    pub dry_run: bool,
+    pub verbose: bool,
+    pub jobs: usize,
+    pub rate: Option<u64>,
+}
+
+impl Options {
+    /// Whether a copy may share disk blocks with its source.
+    pub fn may_share_blocks(&self) -> bool {
+        self.reflink != When::Never && self.sparse == When::Auto && !self.direct
+    }
+
+    pub fn hashes(&self) -> bool {
+        self.verify || self.manifest
+    }
+
+    /// The settings that shape the result. Work done under others is not resumed.
+    pub fn shape(&self) -> [u8; 8] {
+        let Preserve { mode, owner, times, links, xattrs } = self.preserve;
+        let flags = [self.may_share_blocks(), self.direct, mode, owner, times, links, xattrs];
+        std::array::from_fn(|index| flags.get(index).map_or(self.sparse as u8, |&on| on.into()))
+    }
+}
+
+/// Which symbolic links in the source are followed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Follow {
+    #[default]
+    Never,
+    Operands,
+    Always,
+}
+
+/// What happens to a destination file that exists.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Existing {
+    #[default]
+    Replace,
+    ReplaceOlder,
+    Keep,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+pub enum When {
+    #[default]
+    Auto,
+    Always,
+    Never,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Preserve {
+    /// With ACLs.
+    pub mode: bool,
+    pub owner: bool,
+    pub times: bool,
+    pub links: bool,
+    pub xattrs: bool,
+}
+
+mod method_name {
+    use pagepass::Method;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
+
+    pub fn serialize<S: Serializer>(method: &Option<Method>, out: S) -> Result<S::Ok, S::Error> {
+        method.map(Method::name).serialize(out)
+    }
+
+    pub fn deserialize<'a, D: Deserializer<'a>>(input: D) -> Result<Option<Method>, D::Error> {
+        let name = Option::<String>::deserialize(input)?;
+        name.map(|name| name.parse().map_err(D::Error::custom)).transpose()
+    }
+}

@@ -1,0 +1,266 @@
+//! A file while its bytes arrive.
+
+use std::ffi::CString;
+use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
+
+use rustix::fs::{self, Mode, OFlags};
+use rustix::io::Errno;
+
+use super::dir::State;
+use super::journal::{Journal, digest};
+use super::slot::Slot;
+use super::stage::{self, journal_name, part_name};
+use crate::copy::entry::Meta;
+use crate::copy::fault::{Blame, Result};
+use crate::copy::options::Existing;
+use crate::copy::report::Count;
+use crate::copy::xattr::{Holder, path_through};
+use crate::sys::copy::close;
+
+/// Smaller files are copied again rather than resumed.
+const RESUMABLE: u64 = 1 << 20;
+const READ_WRITE: u32 = 0o600;
+
+/// An open, unfinished copy. Threads can share it to write separate ranges.
+///
+/// Dropping it removes what was written, unless the target was interrupted.
+pub struct Incoming {
+    /// Both are `None` only once it is published.
+    slot: Option<Slot>,
+    file: Option<OwnedFd>,
+    route: Route,
+    /// Notes the ranges that have been written.
+    journal: Option<Journal>,
+    present: Vec<Range<u64>>,
+}
+
+#[derive(PartialEq, Eq)]
+enum Route {
+    /// Built under this hidden name, then renamed.
+    Part(CString),
+    /// Created under its own name: in a hidden directory, or with `--inplace`.
+    Created,
+    /// An old file that was emptied, with `--inplace`.
+    Reused,
+    /// A device or FIFO.
+    Through,
+}
+
+impl Slot {
+    /// Opens the file to write to. If `resumable`, every range will be written at its offset, and
+    /// ranges that an interrupted run wrote for the same state of the source are kept.
+    pub fn create(self, resumable: bool) -> Result<Incoming> {
+        let (dir, options) = (&self.dir, &self.dir.target.options);
+        let resumable = resumable && self.entry.meta.size >= RESUMABLE;
+        if dir.state == State::Leftover && self.old.is_some() {
+            stage::remove(dir.fd(), self.name()).or_sink("replace")?;
+        }
+        let access = if options.hashes() { OFlags::RDWR } else { OFlags::WRONLY };
+        let old = self.old.filter(|_| dir.state == State::Existing);
+        let (route, flags) = match old.map(|old| old.kind().is_file()) {
+            // A file behind `/dev/stdout` was emptied by the shell, if it was meant to be.
+            Some(true) if self.writes_through => (Route::Through, OFlags::WRONLY | OFlags::APPEND),
+            Some(false) if self.writes_through => (Route::Through, OFlags::WRONLY),
+            Some(true) if options.inplace => {
+                (Route::Reused, access | OFlags::TRUNC | OFlags::NOFOLLOW)
+            }
+            None if options.inplace || (dir.is_hidden && !resumable) => {
+                (Route::Created, access | OFlags::CREATE | OFlags::EXCL)
+            }
+            _ => return self.create_part(resumable),
+        };
+        let flags = flags | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let file = match fs::openat(dir.fd(), self.name(), flags, self.first_mode()) {
+            Err(Errno::ACCESS | Errno::TXTBSY) if route == Route::Reused && options.force => {
+                return self.create_part(resumable);
+            }
+            opened => Some(opened.or_sink("create")?),
+        };
+        Ok(Incoming { slot: Some(self), file, route, journal: None, present: Vec::new() })
+    }
+
+    fn create_part(self, resumable: bool) -> Result<Incoming> {
+        let (dir, part) = (&self.dir, part_name(self.name()));
+        let journal = resumable.then(|| {
+            let subject = digest(&[&self.entry.meta.fingerprint(), &dir.target.options.shape()]);
+            Journal::new(journal_name(self.name().to_bytes()), subject, Duration::ZERO)
+        });
+        let (mut present, mut has_leftover) = (Vec::new(), resumable);
+        let mode = self.first_mode() | Mode::from_raw_mode(READ_WRITE);
+        let claimed = stage::claim_file(dir.fd(), &part, mode, |leftover| {
+            has_leftover = true;
+            if leftover.links == 1 && stage::is_ours(leftover, &dir.meta) {
+                let records = journal.iter().flat_map(|journal| journal.resume(dir.fd()));
+                let range = |record| (record >> 64) as u64..leftover.size.min(record as u64);
+                present = merged(records.map(range));
+            }
+            !present.is_empty()
+        });
+        let remedy = "the directory must be writable; --inplace writes into the old file";
+        let file = claimed.map_err(|fault| match self.old {
+            Some(_) => fault.remedy_for(&[Errno::ACCESS, Errno::PERM], remedy),
+            None => fault,
+        })?;
+        // An old journal must not outlive the part that it describes.
+        match &journal {
+            Some(journal) if present.is_empty() => journal.remove(dir.fd()),
+            None if has_leftover => dir.unlink(&journal_name(self.name().to_bytes())),
+            _ => {}
+        }
+        let resumed = present.iter().map(|range| range.end - range.start).sum();
+        dir.target.report.counts.add(Count::ResumedBytes, resumed);
+        Ok(Incoming {
+            slot: Some(self),
+            file: Some(file),
+            route: Route::Part(part),
+            journal,
+            present,
+        })
+    }
+
+    /// The regular file that users can see under this name now.
+    fn replaces(&self) -> Option<&Meta> {
+        self.old.as_ref().filter(|old| old.kind().is_file() && self.dir.state == State::Existing)
+    }
+
+    /// A file whose mode will be set later is private until then. Otherwise the umask decides.
+    fn first_mode(&self) -> Mode {
+        let is_set_later = self.dir.target.options.preserve.mode || self.replaces().is_some();
+        Mode::from_raw_mode(if is_set_later { READ_WRITE } else { self.entry.meta.mode & 0o777 })
+    }
+}
+
+impl Incoming {
+    pub fn slot(&self) -> &Slot {
+        self.slot.as_ref().expect("present until published")
+    }
+
+    pub fn fd(&self) -> BorrowedFd<'_> {
+        self.file.as_ref().expect("present until published").as_fd()
+    }
+
+    /// Whether it takes bytes only in order, keeps no holes, and cannot be read back.
+    pub fn is_stream(&self) -> bool {
+        self.route == Route::Through
+    }
+
+    /// The ranges that are still to be written, in order.
+    pub fn missing(&self) -> Vec<Range<u64>> {
+        let size = self.slot().entry.meta.size;
+        let starts = [0].into_iter().chain(self.present.iter().map(|range| range.end));
+        let ends = self.present.iter().map(|range| range.start).chain([size]);
+        starts.zip(ends).map(|(start, end)| start..end).filter(|gap| !gap.is_empty()).collect()
+    }
+
+    /// Notes that `range` has been written, apart from holes before its last byte.
+    pub fn note_written(&self, range: Range<u64>) -> Result<()> {
+        let (Some(journal), dir) = (&self.journal, &self.slot().dir) else { return Ok(()) };
+        if range != (0..self.slot().entry.meta.size) {
+            journal.record(dir.fd(), u128::from(range.start) << 64 | u128::from(range.end));
+        }
+        if dir.target.checkpoints() {
+            journal.checkpoint(|| Ok(fs::fdatasync(self.fd())?)).or_sink("sync")?;
+        }
+        Ok(())
+    }
+
+    /// Sets the attributes, and gives the file its name. `hash` is for the manifest.
+    pub fn publish(mut self, hash: Option<blake3::Hash>) -> Result<()> {
+        let slot = self.slot();
+        let (dir, options) = (&slot.dir, &slot.dir.target.options);
+        slot.warn(self.dress());
+        // A hidden directory is synced as a whole, before it gets its name.
+        let syncs = options.sync && !dir.is_hidden;
+        match syncs.then(|| fs::fsync(self.fd())) {
+            Some(Err(Errno::INVAL | Errno::ROFS)) if self.is_stream() => {}
+            result => result.unwrap_or(Ok(())).or_sink("sync")?,
+        }
+        if let Route::Part(part) = &self.route {
+            // Closing any descriptor reports failed writes, and the other one keeps the lock.
+            self.fd().try_clone_to_owned().and_then(close).or_sink("write")?;
+            self.remove_journal();
+            let replace = options.existing != Existing::Keep;
+            match stage::publish(dir.fd(), part, slot.name(), replace) {
+                Err(fault) if fault.is(Errno::EXIST) && !replace => {
+                    dir.target.report.skipped(0);
+                    return Ok(());
+                }
+                result => result?,
+            }
+            self.route = Route::Reused;
+        }
+        let made = Meta::of(self.fd()).ok().filter(|_| !self.is_stream());
+        self.file.take().map_or(Ok(()), close).or_sink("write")?;
+        let slot = self.slot.take().expect("present until published");
+        // A directory that a link led to is not synced by anyone else.
+        if syncs && slot.dir.place.parent.is_none() && !slot.writes_through && slot.old.is_some() {
+            slot.warn(fs::fsync(slot.dir.fd()).or_sink("sync"));
+        }
+        slot.conclude(Some(Count::Files), made, hash);
+        Ok(())
+    }
+
+    fn dress(&self) -> Result<()> {
+        let slot = self.slot();
+        let mut attributes = slot.attributes();
+        match (&self.route, slot.replaces()) {
+            (Route::Through, _) => return Ok(()),
+            (Route::Reused, old) => {
+                attributes.present_owner = old.map(|old| old.owner);
+                attributes.has_other_acls = true;
+            }
+            (Route::Part(_), Some(old)) => {
+                let path = path_through(slot.dir.fd(), slot.name());
+                attributes.inherit(old, Holder::Link(&path).read(|_| true).unwrap_or_default());
+            }
+            (Route::Part(_), None) => self.take_back_access().or_sink("set the mode of")?,
+            (Route::Created, _) => {}
+        }
+        attributes.apply(self.fd(), true, &slot.dir.target.report)
+    }
+
+    /// Removes the owner's rights that were added only so that the part could be opened again.
+    fn take_back_access(&self) -> rustix::io::Result<()> {
+        match READ_WRITE & !self.slot().first_mode().bits() {
+            0 => Ok(()),
+            added => fs::fchmod(self.fd(), Mode::from_raw_mode(Meta::of(self.fd())?.mode & !added)),
+        }
+    }
+
+    fn remove_journal(&self) {
+        if let Some(journal) = self.journal.as_ref().filter(|journal| journal.exists()) {
+            journal.remove(self.slot().dir.fd());
+        }
+    }
+}
+
+impl Drop for Incoming {
+    fn drop(&mut self) {
+        let Some(slot) = &self.slot else { return };
+        if slot.dir.target.is_interrupted() && self.journal.as_ref().is_some_and(Journal::exists) {
+            return;
+        }
+        self.remove_journal();
+        match &self.route {
+            Route::Part(part) => slot.dir.unlink(part),
+            Route::Created => slot.dir.unlink(slot.name()),
+            Route::Reused | Route::Through => {}
+        }
+    }
+}
+
+/// Sorts ranges, and joins those that touch.
+fn merged(ranges: impl Iterator<Item = Range<u64>>) -> Vec<Range<u64>> {
+    let mut ranges: Vec<_> = ranges.filter(|range| !range.is_empty()).collect();
+    ranges.sort_unstable_by_key(|range| range.start);
+    ranges.dedup_by(|next, last| {
+        let touches = next.start <= last.end;
+        if touches {
+            last.end = last.end.max(next.end);
+        }
+        touches
+    });
+    ranges
+}

@@ -1,0 +1,254 @@
+//! One name at the destination: whether it is to be written at all, and what has it now.
+
+use std::ffi::CStr;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+
+use rustix::fs::{self, Access, AtFlags, Mode, OFlags};
+use rustix::io::Errno;
+
+use super::Origin;
+use super::attributes::Attributes;
+use super::dir::{Dir, State};
+use super::stage::{self, ME, part_name};
+use crate::copy::entry::{Entry, Meta, Name, Place, c_string, path};
+use crate::copy::fault::{Blame, Fault, Result};
+use crate::copy::landing::{open_directory, or_dot, split};
+use crate::copy::options::Existing;
+use crate::copy::report::Count;
+
+/// The kernel's own limit.
+const MOST_LINKS: usize = 40;
+/// procfs, sysfs and cgroup2, whose files are controls: nothing can be made beside them.
+const CONTROL_FILE_SYSTEMS: [u32; 3] = [0x9fa0, 0x6265_6572, 0x6367_7270];
+
+/// The right to make the copy of `entry`. Dropping it makes nothing.
+pub struct Slot {
+    pub dir: Arc<Dir>,
+    pub entry: Entry,
+    /// What has the name now.
+    pub old: Option<Meta>,
+    /// `old` is a device, FIFO or control file, to be written to rather than replaced.
+    pub(super) writes_through: bool,
+    /// Other names of the same file wait for this one.
+    pub(super) is_first_link: bool,
+}
+
+impl Dir {
+    /// Decides what to do about a file. `None` means that its bytes are not needed.
+    pub fn admit(self: &Arc<Self>, entry: &Entry) -> Result<Option<Slot>> {
+        self.admit_as(entry, Count::Files)
+    }
+
+    /// Makes a symbolic link with this `text`, or a FIFO, socket or device.
+    pub fn node(self: &Arc<Self>, entry: &Entry, text: &CStr) -> Result<()> {
+        let meta = &entry.meta;
+        let what = if meta.kind().is_symlink() { Count::Symlinks } else { Count::SpecialFiles };
+        let Some(slot) = self.admit_as(entry, what)? else { return Ok(()) };
+        let access = if self.target.options.preserve.mode { 0o600 } else { 0o7777 };
+        let mode = Mode::from_raw_mode(meta.mode & access);
+        self.put(&entry.name.to, |name| {
+            match what {
+                Count::Symlinks => fs::symlinkat(text, self.fd(), name),
+                _ => fs::mknodat(self.fd(), name, meta.kind(), mode, meta.device),
+            }
+            .or_sink("create")?;
+            slot.warn(slot.dress_node(name));
+            Ok(())
+        })?;
+        slot.conclude(Some(what), None, None);
+        Ok(())
+    }
+
+    /// Lets `make` create something with no bytes to write, and gives it `name` in one step.
+    pub(super) fn put(&self, name: &CStr, make: impl FnOnce(&CStr) -> Result<()>) -> Result<()> {
+        if self.state != State::Existing {
+            if self.state == State::Leftover {
+                stage::remove(self.fd(), name).or_sink("replace")?;
+            }
+            return make(name);
+        }
+        let part = part_name(name);
+        stage::remove(self.fd(), &part).or_sink("create")?;
+        let result = make(&part).and_then(|()| stage::publish(self.fd(), &part, name, true));
+        // A rename between two names of one file succeeds, and leaves both.
+        self.unlink(&part);
+        result
+    }
+
+    fn admit_as(self: &Arc<Self>, entry: &Entry, what: Count) -> Result<Option<Slot>> {
+        let target = &self.target;
+        if target.wants_directory && entry.name.operand.is_some() {
+            return Err(Fault::sink("copy into", "there is no such directory"));
+        }
+        let mut slot = Slot {
+            dir: Arc::clone(self),
+            entry: entry.clone(),
+            old: self.look_up(&entry.name.to)?,
+            writes_through: false,
+            is_first_link: false,
+        };
+        if self.state == State::Existing && !slot.may_replace(what)? {
+            target.report.skipped(entry.meta.size);
+            return Ok(None);
+        }
+        if target.options.dry_run {
+            target.report.copied(what, &self.place, &entry.name);
+            return Ok(None);
+        }
+        let has_other_names = entry.meta.links > 1 && !slot.writes_through;
+        if has_other_names && target.options.preserve.links {
+            return Ok(target.links.join(slot));
+        }
+        Ok(Some(slot))
+    }
+}
+
+impl Slot {
+    pub fn name(&self) -> &CStr {
+        &self.entry.name.to
+    }
+
+    /// Whether an interrupted run finished this very copy, and neither side has changed since.
+    pub fn was_finished(&self) -> bool {
+        self.old.is_some_and(|old| self.dir.target.was_finished(&self.entry.meta, &old))
+    }
+
+    /// Opens the regular file that has the name now.
+    pub fn open_old(&self) -> Result<OwnedFd> {
+        let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        fs::openat(self.dir.fd(), self.name(), flags, Mode::empty()).or_sink("read")
+    }
+
+    /// Leaves the old file, which [`was_finished`](Self::was_finished).
+    pub fn keep_finished(self, hash: Option<blake3::Hash>) {
+        let counts = &self.dir.target.report.counts;
+        counts.add(Count::Skipped, 1);
+        counts.add(Count::ResumedBytes, self.entry.meta.size);
+        self.conclude(None, None, hash);
+    }
+
+    /// Reports a failure of this slot.
+    pub fn fail(&self, fault: Fault) {
+        self.dir.target.report.fault(&self.dir.place, &self.entry.name, fault);
+    }
+
+    /// Reports a failure that does not stop the copy from getting its name.
+    pub(super) fn warn(&self, result: Result<()>) {
+        result.unwrap_or_else(|fault| self.fail(fault));
+    }
+
+    /// Records that the name now holds the copy, whose state is `made`.
+    pub(super) fn conclude(
+        mut self,
+        what: Option<Count>,
+        made: Option<Meta>,
+        hash: Option<blake3::Hash>,
+    ) {
+        let (target, place) = (&self.dir.target, &self.dir.place);
+        self.dir.keep(self.name());
+        if let Some(made) = made {
+            self.warn(target.note_finished(&self.entry.meta, &made));
+        }
+        if let Some(what) = what {
+            target.report.copied(what, place, &self.entry.name);
+        }
+        target.report.hashed(place, &self.entry.name, hash);
+        if std::mem::take(&mut self.is_first_link) {
+            target.links.made(&self, hash);
+        }
+    }
+
+    pub(super) fn attributes(&self) -> Attributes<'_> {
+        let mut attributes = Attributes::of(&self.entry, self.dir.target.options.preserve);
+        attributes.present_owner = self.dir.owner_of_new();
+        attributes.has_other_acls = self.dir.has_default_acl;
+        attributes
+    }
+
+    fn dress_node(&self, name: &CStr) -> Result<()> {
+        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let node = fs::openat(self.dir.fd(), name, flags, Mode::empty()).or_sink("open")?;
+        self.attributes().apply(node.as_fd(), false, &self.dir.target.report)
+    }
+
+    /// Applies cp's rules to what has the name now. `false` leaves it alone.
+    fn may_replace(&mut self, what: Count) -> Result<bool> {
+        let target = Arc::clone(&self.dir.target);
+        let (options, is_local) = (&target.options, target.origin == Origin::Local);
+        let Some(mut old) = self.old else { return Ok(true) };
+        if options.existing == Existing::Keep {
+            return Ok(false);
+        }
+        if what == Count::Files && old.kind().is_symlink() && is_local {
+            old = self.follow_link()?;
+        }
+        if old.kind().is_dir() {
+            return Err(Fault::sink("replace", "it is a directory"));
+        }
+        if is_local && (old.id == self.entry.meta.id || self.source_points_at(&old)) {
+            return Err(Fault::source("copy", "it is the same file as its destination"));
+        }
+        if options.existing == Existing::ReplaceOlder && old.modified >= self.entry.meta.modified {
+            return Ok(false);
+        }
+        if what != Count::Files || old.kind().is_symlink() {
+            return Ok(true);
+        }
+        self.writes_through |=
+            !old.kind().is_file() || (old.blocks == 0 && is_control(self.dir.fd()));
+        if self.writes_through && !is_local {
+            return Err(Fault::sink("replace", "it is not a regular file"));
+        }
+        // A rename would get past the write protection that stops cp.
+        if ME.0 != 0 && !options.force && !self.writes_through {
+            let access =
+                fs::accessat(self.dir.fd(), self.name(), Access::WRITE_OK, AtFlags::EACCESS);
+            access.or_sink("replace").map_err(|f| f.remedy_for(&[Errno::ACCESS], "use -f"))?;
+        }
+        Ok(true)
+    }
+
+    /// Whether the source is a link to `old`, which it would replace by a link to itself.
+    fn source_points_at(&self, old: &Meta) -> bool {
+        let source = || c_string(self.dir.place.source(&self.entry.name));
+        self.entry.meta.kind().is_symlink()
+            && Meta::at(fs::CWD, &source(), true).is_ok_and(|end| end.id == old.id)
+    }
+
+    /// Moves the slot to where the link that has its name leads, and returns what is there.
+    fn follow_link(&mut self) -> Result<Meta> {
+        let end = Meta::at(self.dir.fd(), self.name(), true).or_sink("write through the link")?;
+        let operand = Some(c_string(self.dir.place.source(&self.entry.name)));
+        self.old = Some(end);
+        for _ in 0..MOST_LINKS {
+            // A link of procfs, which `/dev/stdout` leads to, stands for a descriptor, not a name.
+            self.writes_through = !end.kind().is_file() || is_control(self.dir.fd());
+            let text = match fs::readlinkat(self.dir.fd(), self.name(), Vec::new()) {
+                Ok(text) if !self.writes_through => text,
+                _ => break,
+            };
+            let (parent, name) = split(path(&text));
+            let fd = open_directory(self.dir.fd(), &c_string(or_dot(parent)), OFlags::empty());
+            let fd = fd.or_sink("write through the link")?;
+            let shown = split(&self.dir.place.destination(&self.entry.name)).0.join(parent);
+            let place = Place::root(&shown, Some(fd.try_clone().or_sink("open")?));
+            let meta = Meta::of(&fd).or_sink("open")?;
+            self.dir = Arc::new(Dir::existing(Arc::clone(&self.dir.target), fd, place, meta));
+            self.entry.name = Name { to: c_string(name), operand: operand.clone() };
+        }
+        Ok(end)
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        if self.is_first_link {
+            self.dir.target.links.failed(self);
+        }
+    }
+}
+
+fn is_control(dir: impl AsFd) -> bool {
+    fs::fstatfs(dir).is_ok_and(|stat| CONTROL_FILE_SYSTEMS.contains(&(stat.f_type as u32)))
+}

@@ -1,0 +1,309 @@
+//! The parallel walk over the sources. It tells a [`Sink`] what it finds, parents first.
+//!
+//! Memory does not grow with the tree: a directory is read a batch at a time, and is forgotten
+//! when the last thing in it is done.
+
+mod exclude;
+mod pool;
+
+use std::ffi::{CStr, CString};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+
+use rustix::fs::{CWD, FileType, Mode, OFlags, RawDir, openat, readlinkat};
+use rustix::io::Errno;
+
+pub use exclude::Exclude;
+pub use pool::thread;
+use pool::{Pool, Worker};
+
+use super::entry::{Entry, FileId, Meta, Name, Place, Xattrs};
+use super::fault::{Blame, Fault, Result};
+use super::options::{Follow, Options};
+use super::report::Report;
+use super::target::is_work_name;
+use super::xattr::{self, Holder};
+
+/// The deepest tree that is copied.
+pub const MAX_DEPTH: usize = 10_000;
+/// Names read from a directory at a time, and sorted by inode, which is their order on the disk.
+const BATCH: usize = 4096;
+/// An idle thread is given half of a batch, unless waking it would take longer than the work.
+const WORTH_SHARING: usize = 8;
+/// Nothing waits behind a file of this size.
+const SLOW_FILE: u64 = 1 << 20;
+
+/// Whoever makes the copies.
+pub trait Sink: Sync {
+    /// Its side of a directory. It is dropped once all that is inside has been handed over.
+    type Dir: Send + Sync;
+    /// What it keeps for each thread.
+    type State: Default;
+    /// Whether [`file`](Self::file) will read at once, so that opening first saves a `stat`.
+    const READS: bool;
+
+    fn directory(&self, at: &Folder<Self::Dir>, entry: &Entry) -> Result<Self::Dir>;
+
+    /// Something whose bytes are to be copied.
+    fn file(
+        &self,
+        state: &mut Self::State,
+        at: &Arc<Folder<Self::Dir>>,
+        entry: &Entry,
+        opened: Option<OwnedFd>,
+    ) -> Result<()>;
+
+    /// A symbolic link with its text, or a FIFO, socket or device to be made anew.
+    fn node(&self, at: &Folder<Self::Dir>, entry: &Entry, text: &CStr) -> Result<()>;
+
+    /// Ends the walk early.
+    fn is_closed(&self) -> bool {
+        false
+    }
+}
+
+/// An open source directory, and its counterpart in the sink.
+pub struct Folder<D> {
+    pub dir: D,
+    pub place: Arc<Place>,
+    /// `None` above the operands, whose paths start at the current directory.
+    fd: Option<OwnedFd>,
+    id: FileId,
+    depth: usize,
+    follows: bool,
+    parent: Option<Arc<Self>>,
+}
+
+impl<D> Folder<D> {
+    pub fn fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_ref().map_or(CWD, AsFd::as_fd)
+    }
+
+    pub fn is_mount_point(&self, entry: &Entry) -> bool {
+        self.depth > 0 && entry.meta.id.0 != self.id.0
+    }
+
+    /// Opens an entry for reading. If a FIFO has taken a regular file's place, that does not block.
+    pub fn open(&self, name: &Name, kind: FileType) -> Result<OwnedFd> {
+        let mut flags = OFlags::CLOEXEC | OFlags::NOCTTY;
+        flags.set(OFlags::NOFOLLOW, !self.follows);
+        flags.set(OFlags::DIRECTORY, kind.is_dir());
+        let open = |flags| openat(self.fd(), name.from(), flags, Mode::empty());
+        match open(if kind.is_file() { flags | OFlags::NONBLOCK } else { flags }) {
+            // Someone holds a lease, and must be waited for.
+            Err(Errno::AGAIN) => open(flags),
+            result => result,
+        }
+        .or_source("open")
+    }
+}
+
+/// A name, and its type if the directory told it.
+struct Listed {
+    name: Name,
+    kind: FileType,
+    inode: u64,
+}
+
+enum Task<D> {
+    /// Read the next batch of names.
+    List(Arc<Folder<D>>),
+    /// Visit these, the last first.
+    Visit(Arc<Folder<D>>, Vec<Listed>),
+}
+
+pub struct Walk<'a, S> {
+    pub sink: &'a S,
+    pub options: &'a Options,
+    pub exclude: &'a Exclude,
+    pub report: &'a Report,
+    pub threads: usize,
+}
+
+impl<S: Sink> Walk<'_, S> {
+    /// Walks `operands`, which land in `dir`.
+    pub fn run(&self, operands: Vec<Name>, dir: S::Dir, place: Arc<Place>) {
+        let follows = self.options.follow != Follow::Never;
+        let root = Folder { dir, place, fd: None, id: (0, 0), depth: 0, follows, parent: None };
+        let threads = if self.options.recursive { usize::MAX } else { operands.len() };
+        let unknown = |name| Listed { name, kind: FileType::Unknown, inode: 0 };
+        let first = Task::Visit(Arc::new(root), operands.into_iter().rev().map(unknown).collect());
+        Pool::run(self.threads.min(threads), first, |worker| {
+            let mut state = S::State::default();
+            while let Some(task) = worker.next() {
+                let (folder, batch) = match task {
+                    _ if self.sink.is_closed() => continue,
+                    Task::Visit(folder, batch) => (folder, batch),
+                    Task::List(folder) => (Arc::clone(&folder), self.list(&worker, folder)),
+                };
+                self.visit_batch(&worker, &mut state, &folder, batch);
+            }
+        });
+    }
+
+    fn list(&self, worker: &Worker<'_, Task<S::Dir>>, folder: Arc<Folder<S::Dir>>) -> Vec<Listed> {
+        let mut batch = Vec::new();
+        match read_batch(folder.fd(), &mut batch).or_source("list") {
+            Ok(true) => worker.push(Task::List(folder)),
+            Ok(false) => {}
+            Err(fault) => {
+                let above = folder.place.parent.as_deref().unwrap_or(&folder.place);
+                self.report.fault(above, &folder.place.name, fault);
+            }
+        }
+        batch
+            .sort_unstable_by_key(|listed| std::cmp::Reverse((listed.kind.is_dir(), listed.inode)));
+        batch
+    }
+
+    fn visit_batch(
+        &self,
+        worker: &Worker<'_, Task<S::Dir>>,
+        state: &mut S::State,
+        folder: &Arc<Folder<S::Dir>>,
+        mut batch: Vec<Listed>,
+    ) {
+        let give_away = |part: Vec<Listed>| {
+            if !part.is_empty() {
+                worker.push(Task::Visit(Arc::clone(folder), part));
+            }
+        };
+        while let Some(listed) = batch.pop().filter(|_| !self.sink.is_closed()) {
+            if batch.len() >= WORTH_SHARING && worker.others_are_idle() {
+                give_away(batch.drain(..batch.len() / 2).collect());
+            }
+            let (entry, opened) = match self.examine(folder, &listed) {
+                Ok(Some(found)) => found,
+                Ok(None) => continue,
+                Err(fault) => {
+                    self.report.fault(&folder.place, &listed.name, fault);
+                    continue;
+                }
+            };
+            if entry.meta.kind().is_dir() || entry.meta.size >= SLOW_FILE {
+                give_away(std::mem::take(&mut batch));
+            }
+            match self.hand_over(state, folder, &entry, opened) {
+                Ok(Some(child)) => worker.push(Task::List(Arc::new(child))),
+                Ok(None) => {}
+                Err(fault) => self.report.fault(&folder.place, &entry.name, fault),
+            }
+        }
+    }
+
+    /// Describes an entry, and opens it if it is a directory or about to be read. `None` if it is
+    /// left out.
+    fn examine(
+        &self,
+        at: &Folder<S::Dir>,
+        Listed { name, kind, .. }: &Listed,
+    ) -> Result<Option<(Entry, Option<OwnedFd>)>> {
+        let stat = || Meta::at(at.fd(), name.from(), at.follows).or_source("read");
+        let is_vague = *kind == FileType::Unknown || (kind.is_symlink() && at.follows);
+        let known = is_vague.then(stat);
+        let kind = if let Some(Ok(meta)) = &known { meta.kind() } else { *kind };
+        if self.exclude.matches(&at.place, name, kind.is_dir()) {
+            return Ok(None);
+        }
+        if is_work_name(&name.to) {
+            let path = at.place.source(name);
+            self.report
+                .notice(format!("left out '{}': part of an unfinished copy", path.display()));
+            return Ok(None);
+        }
+        let opened = match kind {
+            FileType::Directory if !self.options.recursive => {
+                return Err(Fault::source("copy", "it is a directory").remedy("use -r"));
+            }
+            FileType::Directory => Some(at.open(name, kind)?),
+            // If this fails, it is for the sink to say so: it may not need the bytes.
+            FileType::RegularFile if S::READS => at.open(name, kind).ok(),
+            _ => None,
+        };
+        let meta = match &opened {
+            Some(fd) => Meta::of(fd).or_source("read")?,
+            None => known.unwrap_or_else(stat)?,
+        };
+        let xattrs = self.xattrs(at, name, opened.as_ref())?;
+        Ok(Some((Entry { name: name.clone(), meta, xattrs }, opened)))
+    }
+
+    fn xattrs(&self, at: &Folder<S::Dir>, name: &Name, opened: Option<&OwnedFd>) -> Result<Xattrs> {
+        let preserve = self.options.preserve;
+        if !preserve.mode && !preserve.xattrs {
+            return Ok(Vec::new());
+        }
+        let wanted =
+            |name: &CStr| if xattr::is_acl(name) { preserve.mode } else { preserve.xattrs };
+        let path = || xattr::path_through(at.fd(), name.from());
+        match opened {
+            Some(fd) => Holder::Open(fd.as_fd()).read(wanted),
+            None if at.follows => Holder::Path(&path()).read(wanted),
+            None => Holder::Link(&path()).read(wanted),
+        }
+        .or_source("read the attributes of")
+    }
+
+    /// Gives an entry to the sink, and returns the directory to descend into, if it is one.
+    fn hand_over(
+        &self,
+        state: &mut S::State,
+        at: &Arc<Folder<S::Dir>>,
+        entry: &Entry,
+        opened: Option<OwnedFd>,
+    ) -> Result<Option<Folder<S::Dir>>> {
+        match entry.meta.kind() {
+            FileType::Directory => {
+                return self.enter(at, entry, opened.ok_or_else(Fault::changed)?);
+            }
+            FileType::Symlink => {
+                let text = readlinkat(at.fd(), entry.name.from(), Vec::new()).or_source("read")?;
+                self.sink.node(at, entry, &text)?;
+            }
+            // As in cp, FIFOs and devices are read unless the copy is recursive.
+            kind if self.options.recursive && !kind.is_file() => self.sink.node(at, entry, c"")?,
+            _ => self.sink.file(state, at, entry, opened)?,
+        }
+        Ok(None)
+    }
+
+    fn enter(
+        &self,
+        at: &Arc<Folder<S::Dir>>,
+        entry: &Entry,
+        fd: OwnedFd,
+    ) -> Result<Option<Folder<S::Dir>>> {
+        let (id, follows) = (entry.meta.id, self.options.follow == Follow::Always);
+        let mut above = std::iter::successors(Some(&**at), |folder| folder.parent.as_deref());
+        if follows && above.any(|folder| folder.id == id) {
+            return Err(Fault::source("copy", "its links go round in a circle").remedy("use -P"));
+        }
+        if at.depth == MAX_DEPTH {
+            return Err(Fault::source("copy", format!("it is over {MAX_DEPTH} levels deep")));
+        }
+        let dir = self.sink.directory(at, entry)?;
+        if self.options.one_file_system && at.is_mount_point(entry) {
+            return Ok(None);
+        }
+        let (place, parent) = (at.place.child(&entry.name), Some(Arc::clone(at)));
+        Ok(Some(Folder { dir, place, fd: Some(fd), id, depth: at.depth + 1, follows, parent }))
+    }
+}
+
+/// Appends about [`BATCH`] names, and returns whether there may be more.
+fn read_batch(dir: BorrowedFd<'_>, batch: &mut Vec<Listed>) -> rustix::io::Result<bool> {
+    let mut buffer = [MaybeUninit::uninit(); 32 << 10];
+    let mut entries = RawDir::new(dir, &mut buffer);
+    while let Some(entry) = entries.next().transpose()? {
+        let name = entry.file_name();
+        if name != c"." && name != c".." {
+            let name = Name::new(CString::from(name));
+            batch.push(Listed { name, kind: entry.file_type(), inode: entry.ino() });
+        }
+        if batch.len() >= BATCH && entries.is_buffer_empty() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}

@@ -1,0 +1,139 @@
+//! Full disks, bad files, and sources that do not stand still.
+
+use std::os::unix::fs::FileExt;
+
+use pagepass_testkit::{Daemon, assert_same, bytes, eventually, need, skip};
+
+use crate::scene::{MIB, Scene};
+
+#[test]
+fn a_full_disk_leaves_the_old_file() {
+    let mut scene = Scene::new();
+    if !scene.mount_tmpfs("small", "1M") {
+        skip!("cannot mount a tmpfs");
+    }
+    scene.write("f", bytes(1, 2 * MIB));
+    scene.write("small/f", "old");
+    for flags in ["", "--direct", "--method sendfile", "--method mmap", "--method read-write"] {
+        scene.fails(&format!("{flags} f small"), 1, "cannot write 'small/f': no space left");
+        assert_eq!((scene.list("small"), scene.read("small/f")), ("f".to_owned(), b"old".to_vec()));
+    }
+}
+
+#[test]
+fn one_bad_file_is_named_and_the_rest_goes_on() {
+    let scene = Scene::unprivileged();
+    scene.sh("mkdir -p src/closed; echo x | tee src/{a,secret,z}; chmod 0 src/secret src/closed
+        ln -s /proc/self/mem src/unreadable");
+    for (index, text) in [
+        "cannot open 'src/secret': permission denied",
+        "cannot open 'src/closed': permission denied",
+        "cannot read 'src/unreadable': input/output error",
+        "3 errors",
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        scene.fails(&format!("-rL src dst{index}"), 1, text);
+        assert_eq!(scene.list(&format!("dst{index}")), "a z");
+    }
+}
+
+#[test]
+fn a_read_error_inside_a_file_names_the_source() {
+    need!("mkfs.ext4", "losetup");
+    let mut scene = Scene::new();
+    if !scene.mount_image("disk", "ext4") {
+        skip!("cannot mount an ext4 image");
+    }
+    scene.write("disk/f", bytes(2, 24 * MIB));
+    scene.write("f", "old");
+    // The device ends just before the file does.
+    scene.sh("mount -o remount,ro disk; dd if=disk/f iflag=nocache count=0 status=none
+        end=$(filefrag -b1024 -v disk/f | awk -F'[ :.]+' '/last/ { print $6 }')
+        truncate -s $((end - 1024))K disk.img; losetup -c $(findmnt -no SOURCE disk)");
+    for flags in ["", "--direct", "--method sendfile", "--method mmap", "--method read-write"] {
+        scene.fails(&format!("{flags} disk/f f"), 1, "cannot read 'disk/f': input/output error");
+        assert_eq!(scene.read("f"), b"old");
+    }
+}
+
+#[test]
+fn protected_destinations_name_the_remedy() {
+    let scene = Scene::unprivileged();
+    scene.sh(
+        "echo new > new; mkdir closed; echo old | tee locked closed/f; chmod a-w locked closed",
+    );
+    scene.fails("new locked", 1, "permission denied (use -f)");
+    scene.fails("new closed/f", 1, "--inplace");
+    scene.copy("-f new locked");
+    scene.copy("--inplace new closed/f");
+    assert_eq!(scene.sh("cat locked closed/f"), "new\nnew\n");
+}
+
+/// Starts a copy, and stops the process once `part` has some bytes but long before it has all.
+pub fn frozen(scene: &Scene, args: &str, part: &str) -> Daemon {
+    let copy =
+        Daemon::start(&mut scene.command(&format!("--reflink=never --rate-limit 4M {args}")));
+    eventually("the copy has begun", || {
+        scene.path(part).metadata().is_ok_and(|meta| meta.len() > 0)
+    });
+    copy.signal(pagepass_testkit::Signal::STOP);
+    copy
+}
+
+fn thaw(mut copy: Daemon) -> (Option<i32>, Daemon) {
+    copy.signal(pagepass_testkit::Signal::CONT);
+    (copy.wait().code(), copy)
+}
+
+#[test]
+fn a_source_that_changes_is_reported_and_not_published() {
+    for change in ["truncate -s 1K f", "echo more >> f", "touch -r f t; echo x 1<> f; touch -r t f"]
+    {
+        let scene = Scene::new();
+        scene.write("f", bytes(3, 6 * MIB));
+        scene.write("to/f", "old");
+        let copy = frozen(&scene, "f to", "to/.f.pagepass-part");
+        scene.sh(change);
+        let (code, copy) = thaw(copy);
+        copy.line("cannot copy 'f': it changed while it was read");
+        assert_eq!(
+            (code, scene.list("to"), scene.read("to/f")),
+            (Some(1), "f".into(), b"old".into())
+        );
+    }
+}
+
+#[test]
+fn allow_changing_takes_the_first_length_and_lets_files_vanish() {
+    for (flags, change) in [
+        ("", "echo more >> src/a"),
+        ("--verify", "truncate -s 3M src/a"),
+        ("", "truncate -s 3M src/a"),
+    ] {
+        let (scene, mut data) = (Scene::new(), bytes(4, 4 * MIB));
+        scene.write("src/a", &data);
+        scene.write("src/later/gone", "x");
+        let args = format!("-r -j1 --allow-changing {flags} src dst");
+        let part = if flags.is_empty() { ".a.pagepass-part" } else { "a" };
+        let copy = frozen(&scene, &args, &format!(".dst.pagepass-part/{part}"));
+        scene.sh(&format!("{change}; rm -r src/later"));
+        assert_eq!((thaw(copy).0, scene.list("dst")), (Some(0), "a".to_owned()));
+        data[(scene.meta("src/a").len() as usize).min(4 * MIB)..].fill(0);
+        assert_same(&scene.read("dst/a"), &data);
+    }
+}
+
+#[test]
+fn verify_catches_a_copy_that_went_bad() {
+    let scene = Scene::new();
+    scene.write("f", vec![1; 3 * MIB]);
+    scene.write("to/f", "old");
+    let copy = frozen(&scene, "--verify f to", "to/.f.pagepass-part");
+    let part = std::fs::File::options().write(true).open(scene.path("to/.f.pagepass-part"));
+    part.unwrap().write_all_at(&[2], 0).unwrap();
+    let (code, copy) = thaw(copy);
+    copy.line("cannot verify 'to/f': it differs from its source");
+    assert_eq!((code, scene.list("to"), scene.read("to/f")), (Some(1), "f".into(), b"old".into()));
+}
