@@ -9,6 +9,7 @@ mod codec;
 mod error;
 mod handshake;
 mod journal;
+pub mod logs;
 mod reader;
 mod scratch;
 #[cfg(test)]
