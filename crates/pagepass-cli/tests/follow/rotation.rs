@@ -1,0 +1,156 @@
+//! Rotation by rename and by copy, watched and unwatched.
+
+use std::fs;
+use std::io::Write;
+use std::time::Duration;
+
+use pagepass_testkit::{Signal, need};
+
+use crate::rig::{Rig, await_metric, freeze, lines, metric, stop};
+
+const STYLES: [&str; 6] = [
+    "create",
+    "nocreate",
+    "copytruncate",
+    "create, compress",
+    "copytruncate, compress",
+    "copytruncate, compress, delaycompress",
+];
+
+#[test]
+fn a_million_lines_outlast_a_rename_and_a_receiver_that_stalls_for_ten_seconds() {
+    let rig = Rig::new();
+    let (collector, address) = rig.collect(&[]);
+    let follower = rig.follow("app.log", address, &["--plain", "--linger", "1s"]);
+    follower.line("shipping to");
+    freeze(&collector);
+    rig.append("app.log", &lines(0..600_000));
+    await_metric(&follower, "follow_files", 1);
+    rig.rename("app.log", "app.log.1");
+    rig.append("app.log", &lines(600_000..1_000_000));
+    fs::remove_file(rig.log("app.log.1")).unwrap();
+    std::thread::sleep(Duration::from_secs(10));
+    collector.signal(Signal::CONT);
+    rig.expect("app.log", &lines(0..1_000_000));
+}
+
+#[test]
+fn logrotate_loses_and_repeats_nothing_even_if_the_pattern_matches_its_files() {
+    need!("logrotate");
+    for style in STYLES {
+        let rig = Rig::new();
+        let (_collector, address) = rig.collect(&[]);
+        rig.append("app.log", &lines(0..100));
+        let follower = rig.follow("*", address, &[]);
+        for round in 1..5 {
+            rig.logrotate(style);
+            rig.append("app.log", &lines(round * 100..(round + 1) * 100));
+        }
+        rig.expect("app.log", &lines(0..500));
+        assert_eq!(metric(&follower, "follow_gaps_total"), 0, "{style}");
+        stop(follower);
+        assert_eq!(rig.collected("app.log"), lines(0..500), "{style}");
+        assert_eq!(rig.collected_names(), ["app.log"], "{style}");
+    }
+}
+
+#[test]
+fn rotations_while_no_follower_runs_are_made_up_for_in_order() {
+    need!("logrotate");
+    for style in STYLES {
+        let rig = Rig::new();
+        let (_collector, address) = rig.collect(&[]);
+        rig.append("app.log", &lines(0..50));
+        let follower = rig.follow("app.log", address, &[]);
+        rig.expect("app.log", &lines(0..50));
+        stop(follower);
+        rig.append("app.log", &lines(50..100));
+        for round in 1..4 {
+            rig.logrotate(style);
+            rig.append("app.log", &lines(round * 100..(round + 1) * 100));
+        }
+        let follower = rig.follow("app.log", address, &[]);
+        rig.expect("app.log", &lines(0..400));
+        assert_eq!(metric(&follower, "follow_gaps_total"), 0, "{style}");
+    }
+}
+
+#[test]
+fn rotated_files_in_another_directory_are_found_when_it_is_named() {
+    need!("logrotate");
+    let rig = Rig::new();
+    let follow = || rig.follower("app.log", &["--once", "--rotated-dir", "old"]).output().unwrap();
+    rig.append("app.log", &lines(0..50));
+    assert_eq!(follow().stdout, lines(0..50));
+    rig.append("app.log", &lines(50..100));
+    rig.logrotate("copytruncate, dateext, olddir old, createolddir");
+    rig.append("app.log", &lines(100..150));
+    assert_eq!(follow().stdout, lines(50..150));
+}
+
+#[test]
+fn a_writer_that_is_slow_to_reopen_loses_nothing() {
+    let rig = Rig::new();
+    let (_collector, address) = rig.collect(&[]);
+    let mut slow = rig.writer("app.log");
+    let _follower = rig.follow("app.log", address, &[]);
+    rig.rename("app.log", "app.log.1");
+    rig.append("app.log", b"new\n");
+    rig.expect("app.log", b"new\n");
+    slow.write_all(b"late\n").unwrap();
+    rig.expect("app.log", b"new\nlate\n");
+}
+
+#[test]
+fn a_line_that_a_rotation_splits_is_joined() {
+    let rig = Rig::new();
+    let (_collector, address) = rig.collect(&[]);
+    rig.append("app.log", b"one\ntw");
+    let _follower = rig.follow("app.log", address, &[]);
+    rig.rename("app.log", "app.log.1");
+    rig.append("app.log", b"o\n");
+    rig.expect("app.log", b"one\ntwo\n");
+}
+
+#[test]
+fn a_file_renamed_to_another_matching_name_is_not_shipped_again() {
+    let rig = Rig::new();
+    let (_collector, address) = rig.collect(&[]);
+    rig.append("app.log", &lines(0..10));
+    let follower = rig.follow("*.log", address, &["--linger", "0"]);
+    rig.rename("app.log", "app-first.log");
+    rig.append("app.log", &lines(10..20));
+    rig.expect("app.log", &lines(0..20));
+    stop(follower);
+    rig.rename("app.log", "app-second.log");
+    rig.append("app.log", &lines(20..30));
+    let follower = rig.follow("*.log", address, &["--linger", "0"]);
+    rig.expect("app.log", &lines(0..30));
+    stop(follower);
+    assert_eq!(rig.collected_names(), ["app.log"]);
+}
+
+#[test]
+fn rotated_files_from_before_the_first_start_are_shipped_only_if_they_match() {
+    for (pattern, names) in [("app.log", &["app.log"][..]), ("*", &["app.log", "app.log.1"])] {
+        let rig = Rig::new();
+        rig.append("app.log", b"new\n");
+        rig.append("app.log.1", b"old\n");
+        let (_collector, address) = rig.collect(&[]);
+        pagepass_testkit::run(&mut rig.shipper(pattern, address, &["--once"]));
+        assert_eq!(rig.collected("app.log"), b"new\n");
+        assert_eq!(rig.collected_names(), names);
+    }
+}
+
+#[test]
+fn hundreds_of_rotations_wait_for_a_collector_that_is_down() {
+    let rig = Rig::new();
+    let _follower = rig.follow("app.log", rig.socket(), &[]);
+    for number in 0..200 {
+        rig.append("app.log", &lines(number..number + 1));
+        rig.rename("app.log", &format!("app.log-2025{number:04}"));
+    }
+    let _collector = rig.collect_on_socket(&[]);
+    rig.expect("app.log", &lines(0..200));
+}
