@@ -39,10 +39,19 @@ impl Listeners {
         self.open.iter().map(|(_, listener, door)| (Arc::clone(listener), *door)).collect()
     }
 
+    /// The port of the first HTTPS listener that has one.
+    pub fn https_port(&self) -> Option<u16> {
+        self.open.iter().find_map(|(_, listener, door)| match (listener.address(), door) {
+            (Address::Tcp(address), Door::Tls) => Some(address.port()),
+            (Address::Everywhere(port), Door::Tls) => Some(*port),
+            _ => None,
+        })
+    }
+
     /// Prints the URL of each listener that `before` did not have.
     pub fn announce(&self, before: &Self, what: &str) {
         for (_, listener, door) in &self.open {
-            if !before.open.iter().any(|(_, old, _)| Arc::ptr_eq(old, listener)) {
+            if !before.open.iter().any(|(_, old, was)| Arc::ptr_eq(old, listener) && was == door) {
                 say(format_args!("serving {what} at {}", url(listener.address(), *door)));
             }
         }
@@ -50,17 +59,21 @@ impl Listeners {
 }
 
 fn wanted(options: &Options) -> Vec<(Address, Door)> {
-    let mut wanted: Vec<_> =
-        options.listen.iter().map(|address| (address.clone(), Door::Plain)).collect();
-    if wanted.is_empty() {
-        wanted.push((Address::Tcp(([127, 0, 0, 1], 8080).into()), Door::Plain));
-    }
-    wanted
+    // An authority comes to port 443, from outside.
+    let default = match options.acme.is_empty() {
+        true => [Address::Tcp(([127, 0, 0, 1], 8080).into())],
+        false => [Address::Everywhere(443)],
+    };
+    let main = if options.listen.is_empty() { &default[..] } else { &options.listen };
+    let door = if options.has_tls() { Door::Tls } else { Door::Plain };
+    let plain = options.listen_http.iter().map(|address| (address.clone(), Door::Plain));
+    main.iter().map(|address| (address.clone(), door)).chain(plain).collect()
 }
 
 fn url(address: &Address, door: Door) -> String {
     let scheme = match door {
         Door::Plain => "http",
+        Door::Tls => "https",
     };
     match address {
         Address::Tcp(address) => format!("{scheme}://{address}/"),

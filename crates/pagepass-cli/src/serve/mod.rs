@@ -14,6 +14,7 @@ mod protocol;
 mod response;
 mod settings;
 mod stats;
+mod tls;
 mod transport;
 mod upload;
 mod warm;
@@ -38,6 +39,7 @@ const EXAMPLES: &str = "Examples:
   pagepass serve                       This directory, at http://127.0.0.1:8080/
   pagepass serve dist --listen :80 --spa --compress
   pagepass serve files --upload --token-file token
+  pagepass serve site --acme example.com --listen-http :80
   pagepass serve --config pagepass.toml --check";
 
 #[derive(clap::Args)]
@@ -60,18 +62,19 @@ struct Server {
     options: Located<Options>,
     settings: Arc<Settings>,
     listeners: Listeners,
+    tls: tls::Keeper,
     workers: Workers<Worker>,
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
     let options = args.options.over_file(args.config.as_deref())?;
-    let settings = check(&options)?;
+    let (settings, plan) = check(&options)?;
     if args.check {
         say("the settings are valid");
         return Ok(());
     }
     let mut signals = Signals::catch()?;
-    let mut server = Server::start(args, options, settings)?;
+    let mut server = Server::start(args, options, settings, plan)?;
     loop {
         match signals.wait() {
             Signal::ReopenLogs => server.settings.log.iter().for_each(|(log, _)| log.reopen()),
@@ -86,15 +89,24 @@ pub fn run(args: Args) -> Result<(), Failure> {
     Ok(())
 }
 
-fn check(options: &Located<Options>) -> Result<Settings, Failure> {
-    Settings::new(options, Workers::<Worker>::count(options.workers), raise_descriptor_limit())
+fn check(options: &Located<Options>) -> Result<(Settings, Option<tls::Plan>), Failure> {
+    let workers = Workers::<Worker>::count(options.workers);
+    Ok((Settings::new(options, workers, raise_descriptor_limit())?, tls::Plan::new(options)?))
 }
 
 impl Server {
-    fn start(args: Args, options: Located<Options>, settings: Settings) -> Result<Self, Failure> {
+    fn start(
+        args: Args,
+        options: Located<Options>,
+        settings: Settings,
+        plan: Option<tls::Plan>,
+    ) -> Result<Self, Failure> {
         let listeners = Listeners::default().renewed(&options)?;
         let metrics = options.metrics.as_ref().map(Listener::bind).transpose()?;
+        let mut tls = tls::Keeper::new(plan.as_ref())?;
         let settings = with_log(settings, &options)?;
+        let settings =
+            Arc::new(Settings { https: tls.apply(plan, listeners.https_port())?, ..settings });
 
         let count = Workers::<Worker>::count(options.workers);
         let (stats, pools) = (PerWorker::<Stats>::new(count), Pools::new(count));
@@ -119,7 +131,7 @@ impl Server {
             let settings = Arc::clone(&settings);
             std::thread::spawn(move || warm::run(&settings));
         }
-        Ok(Self { args, options, settings, listeners, workers })
+        Ok(Self { args, options, settings, listeners, tls, workers })
     }
 
     /// Nothing changes unless everything can.
@@ -130,9 +142,12 @@ impl Server {
                 Failure::new("workers and metrics cannot change in a reload").remedy("restart")
             );
         }
-        let settings = check(&options)?;
+        let (settings, plan) = check(&options)?;
         let listeners = self.listeners.renewed(&options)?;
         let settings = with_log(settings, &options)?;
+        // Last, since new certificates take effect at once.
+        let https = self.tls.apply(plan, listeners.https_port())?;
+        let settings = Arc::new(Settings { https, ..settings });
 
         self.workers.broadcast(|| Message::Reload(Arc::clone(&settings)));
         self.workers.listen(&listeners.tagged());
@@ -148,10 +163,10 @@ impl Server {
     }
 }
 
-fn with_log(settings: Settings, options: &Options) -> Result<Arc<Settings>, Failure> {
+fn with_log(settings: Settings, options: &Options) -> Result<Settings, Failure> {
     let format = options.log_format.unwrap_or_default();
     let log = options.log_path().map(|path| Log::open(Some(&path), format.into())).transpose()?;
-    Ok(Arc::new(Settings { log: log.map(|log| (log, format)), ..settings }))
+    Ok(Settings { log: log.map(|log| (log, format)), ..settings })
 }
 
 fn describe(settings: &Settings) -> String {

@@ -73,7 +73,7 @@ pub fn answer<'a>(
 ) -> Result<Option<Box<Upload>>, WouldBlock> {
     response.reset();
     let Scratch { path, candidate } = scratch;
-    let Some(site) = route(request, settings, path, response) else { return Ok(None) };
+    let Some(site) = route(request, asker, settings, path, response) else { return Ok(None) };
     let mut exchange = Exchange { request, settings, site, path, candidate, files, response };
     match exchange.handle(asker) {
         Ok(Some(upload)) => return Ok(Some(upload)),
@@ -94,6 +94,7 @@ pub fn answer<'a>(
 /// Decodes the path and finds its site, or answers a request that is for no site.
 fn route<'a>(
     request: &Request<'_>,
+    asker: Asker,
     settings: &'a Settings,
     path: &mut Vec<u8>,
     response: &mut Response,
@@ -108,6 +109,10 @@ fn route<'a>(
     } else if settings.health.as_ref() == Some(path) {
         response.field("Cache-Control", "no-store");
         response.content("text/plain; charset=utf-8", &b"healthy\n"[..]);
+    } else if let Some(https) = settings.https.as_ref().filter(|_| !asker.secure)
+        && https.answer_plain(request, response)
+    {
+        return None;
     } else if let Some(site) = settings.sites.choose(request.host(), path) {
         return Some(site);
     } else {

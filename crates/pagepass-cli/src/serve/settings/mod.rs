@@ -18,6 +18,7 @@ pub use site::{Site, Sites};
 use super::access_log;
 use super::files::CacheLimits;
 use super::handler::Compressed;
+use super::tls::Https;
 use crate::config::{self, Located, Place};
 use crate::failure::Failure;
 use crate::log::Log;
@@ -45,6 +46,8 @@ pub struct Settings {
     pub warm: Vec<PathGlob>,
     /// Opened by the caller, so that checking the settings creates no file.
     pub log: Option<(Log, access_log::Format)>,
+    /// Set by the caller, once the listeners are bound.
+    pub https: Option<Https>,
 }
 
 #[derive(Clone, Copy)]
@@ -75,7 +78,12 @@ impl Options {
             self.access_log.as_mut().filter(|path| !matches!(path.to_str(), Some("-" | "off")));
         let paths =
             [self.root.as_mut(), self.token_file.as_mut(), self.password_file.as_mut(), log];
-        paths.into_iter().flatten().for_each(|path| *path = config::beside(config, path));
+        let of_acme = [self.acme_cacert.as_mut(), self.acme_state.as_mut()];
+        let paths = paths.into_iter().chain(of_acme).flatten();
+        paths
+            .chain(&mut self.tls_cert)
+            .chain(&mut self.tls_key)
+            .for_each(|path| *path = config::beside(config, path));
         for pair in self.mount.iter_mut().chain(&mut self.vhost) {
             pair.value = config::beside(config, Path::new(&pair.value)).to_string_lossy().into();
         }
@@ -149,6 +157,7 @@ impl Settings {
                 .map(|glob| glob.parse().map_err(|why| place.failure(why)))
                 .collect::<Result<_, _>>()?,
             log: None,
+            https: None,
         })
     }
 }

@@ -1,6 +1,6 @@
 //! The settings as people give them. Each is a flag, and under the same name a key of the file.
 
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU16, NonZeroUsize};
 use std::path::PathBuf;
 
 use pagepass::Method;
@@ -8,7 +8,7 @@ use pagepass::Method;
 use super::rules::{ErrorPage, HeaderRule, Named, Redirect};
 use crate::config::{Located, Parsed};
 use crate::net::{Address, Network};
-use crate::serve::access_log;
+use crate::serve::{access_log, tls};
 use crate::units::{Size, Time};
 
 /// Declares [`Options`] once for clap and serde, and the operations that go over every field.
@@ -69,7 +69,7 @@ macro_rules! options {
 
 options! {
     server "Listening" {
-        /// PORT, HOST:PORT, :PORT for every address, or unix:PATH; repeatable [default: 127.0.0.1:8080]
+        /// PORT, HOST:PORT, :PORT for every address, or unix:PATH; repeatable [default: 127.0.0.1:8080, or :443 with --acme]
         #[arg(short, value_name = "ADDR")]
         listen: Vec<Address>,
         /// Event loops [default: one per core]
@@ -87,6 +87,48 @@ options! {
         ;
         /// Require a PROXY header from each trusted proxy
         proxy_protocol,
+    }
+    server "HTTPS" {
+        /// Speak HTTPS with this PEM chain; repeatable, and chosen by the client's server name
+        #[arg(value_name = "FILE")]
+        tls_cert: Vec<PathBuf>,
+        /// The key of each --tls-cert, in the same order [default: in the same file]
+        #[arg(value_name = "FILE")]
+        tls_key: Vec<PathBuf>,
+        /// 1.2 or 1.3 [default: 1.2]
+        #[arg(value_name = "VERSION")]
+        tls_min_version: Option<tls::Oldest>,
+        /// Beside HTTPS, take plain HTTP here and redirect it; repeatable
+        #[arg(value_name = "ADDR")]
+        listen_http: Vec<Address>,
+        /// The port that redirects name [default: the first of --listen]
+        #[arg(value_name = "PORT")]
+        https_port: Option<NonZeroU16>,
+        /// Speak HTTPS with a certificate for this name, got by ACME under the authority's terms; repeatable
+        #[arg(value_name = "NAME")]
+        acme: Vec<String>,
+        /// The contact of the ACME account
+        #[arg(value_name = "ADDRESS")]
+        acme_email: Option<String>,
+        /// The authority [default: Let's Encrypt]
+        #[arg(value_name = "URL")]
+        acme_directory: Option<String>,
+        /// Trust these certificates for the authority's own HTTPS [default: the system's]
+        #[arg(value_name = "FILE")]
+        acme_cacert: Option<PathBuf>,
+        /// How the authority checks a name [default: tls-alpn-01]
+        #[arg(value_name = "KIND", ignore_case = true)]
+        acme_challenge: Option<tls::Challenge>,
+        /// Keep the account and the certificate here [default: /var/lib/pagepass/acme, or under ~/.local/state]
+        #[arg(value_name = "DIR")]
+        acme_state: Option<PathBuf>,
+        ;
+        /// Speak HTTPS with a certificate made at the start, which browsers warn of
+        tls_self_signed,
+        /// With =false, --listen-http serves the files too [default: true]
+        redirect_http,
+        /// Let the kernel encrypt, so that files leave by sendfile under HTTPS
+        ktls,
     }
     site "Content" {
         /// What a directory's URL serves; repeatable [default: index.html]
@@ -239,6 +281,10 @@ impl Listed for Redirect {}
 impl Listed for Named {}
 
 impl Listed for Address {
+    const ADDS_UP: bool = false;
+}
+
+impl Listed for PathBuf {
     const ADDS_UP: bool = false;
 }
 

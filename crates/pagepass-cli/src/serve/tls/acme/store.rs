@@ -1,0 +1,79 @@
+//! What ACME keeps on disk: `STATE/v1/AUTHORITY/{account.der, certificate.pem}`.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING as ES256, EcdsaKeyPair};
+use pagepass_tls::Identity;
+
+use crate::failure::{Failure, say};
+use crate::web::Url;
+
+/// The version of the layout and of the files in it.
+const VERSION: &str = "v1";
+const CERTIFICATE: &str = "certificate.pem";
+
+pub struct Store {
+    /// One per authority, so that a staging certificate is never taken for a real one.
+    folder: PathBuf,
+}
+
+impl Store {
+    /// Makes the folders, private to the present user.
+    pub fn open(state: &Path, directory: &Url) -> Result<Self, Failure> {
+        let authority = format!("{}{}", directory.authority(), directory.target());
+        let authority = authority.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
+        let folder = state.join(VERSION).join(authority);
+        let created = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
+        created
+            .map_err(|error| Failure::cannot(format_args!("create {}", folder.display()), error))?;
+        Ok(Self { folder })
+    }
+
+    /// The account's key, which is made on first use.
+    pub fn account_key(&self) -> Result<EcdsaKeyPair, Failure> {
+        let path = self.folder.join("account.der");
+        let damaged = || Failure::new(format_args!("{} is no P-256 key", path.display()));
+        match fs::read(&path) {
+            Ok(der) => EcdsaKeyPair::from_pkcs8(&ES256, &der)
+                .map_err(|_| damaged().remedy("delete it to open a new account")),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                let no_key = |_| Failure::new("cannot make a key for the ACME account");
+                let key = EcdsaKeyPair::generate(&ES256).map_err(no_key)?;
+                self.replace(&path, key.to_pkcs8v1().map_err(no_key)?.as_ref())?;
+                Ok(key)
+            }
+            Err(error) => Err(Failure::cannot(format_args!("read {}", path.display()), error)),
+        }
+    }
+
+    /// A damaged one is as good as none, since another can be ordered.
+    pub fn certificate(&self) -> Option<Identity> {
+        let path = Some(self.folder.join(CERTIFICATE)).filter(|path| path.exists())?;
+        Identity::load(&path, &path).map_err(say).ok()
+    }
+
+    /// Chain and key share a file, so no crash can leave one without the other.
+    pub fn save_certificate(&self, pem: &[u8]) -> Result<(), Failure> {
+        self.replace(&self.folder.join(CERTIFICATE), pem)
+    }
+
+    fn replace(&self, path: &Path, bytes: &[u8]) -> Result<(), Failure> {
+        // Two servers share the folder for as long as an upgrade takes.
+        let temporary = self.folder.join(format!(".new-{:016x}", fastrand::u64(..)));
+        let write = || {
+            let mut file =
+                File::options().write(true).create_new(true).mode(0o600).open(&temporary)?;
+            file.write_all(bytes)?;
+            file.sync_all()?;
+            fs::rename(&temporary, path)?;
+            File::open(&self.folder)?.sync_all()
+        };
+        write().map_err(|error| {
+            let _ = fs::remove_file(&temporary);
+            Failure::cannot(format_args!("write {}", path.display()), error)
+        })
+    }
+}
