@@ -27,5 +27,5 @@ pub use error::{Error, Side};
 pub use method::{Method, ParseMethodError};
 pub use pipe::Pipe;
 pub use progress::{Progress, Stop};
-pub use queue::{QueuedFile, SendQueue, Tally};
+pub use queue::{PieceRef, QueuedFile, SendQueue, Tally};
 pub use send::FileSender;

@@ -1,6 +1,7 @@
 //! The send queue: what it holds is here, and how it leaves is in `drain`.
 
 mod drain;
+mod pieces;
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use std::{fmt, io, ops::Range};
 
 use crate::{FileSender, Method};
+pub use pieces::PieceRef;
 
 /// Memory pieces and file ranges on their way to a socket, in order.
 ///
