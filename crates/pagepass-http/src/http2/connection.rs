@@ -143,6 +143,11 @@ impl<T> Connection<T> {
         self.streams.get(stream)?.state.as_mut()
     }
 
+    /// What is attached to each stream.
+    pub fn states(&mut self) -> impl Iterator<Item = &mut T> {
+        self.streams.0.iter_mut().filter_map(|stream| stream.state.as_mut())
+    }
+
     /// Ends the connection, and yields what was attached to each unfinished stream.
     pub fn abandon(&mut self) -> impl Iterator<Item = T> {
         self.phase = Phase::Failed;

@@ -3,7 +3,7 @@
 use super::connection::{Connection, PeerTable, Phase};
 use super::frame::{self, HEADER_LEN, flag, kind};
 use super::stream::Reply;
-use super::{ErrorCode, StreamId, hpack};
+use super::{StreamId, hpack};
 
 /// What a stream sends before the next one has its turn, unless one frame holds more.
 const TURN: usize = 128 << 10;
@@ -16,9 +16,9 @@ const LONGEST_PAYLOAD: usize = 256 << 10;
 /// browser gives a download that began as a navigation the top urgency; it must not stop the rest.
 const STARVATION_BYTES: usize = 2 << 20;
 
-/// How much request body is discarded after an early reply, before the client is told to stop. Some
-/// clients lose the reply when the stream is reset, so short bodies are left to end by themselves.
-pub(super) const DISCARD_LIMIT: u32 = 32 << 10;
+/// The last window that a request's body gets after an early reply. Only a client that uses it up is
+/// reset, since some lose the reply when that happens (curl 7.88); most stop by themselves.
+const LAST_WINDOW: u32 = 1 << 20;
 
 /// Consecutive `DATA` frames of one stream, which the windows allow.
 #[derive(Debug, Clone, Copy)]
@@ -177,12 +177,11 @@ impl<T> Connection<T> {
         if !stream.request_open {
             return self.remove(index, out);
         }
-        let is_long = stream.expected.is_some_and(|left| left > DISCARD_LIMIT.into());
-        if is_long || stream.receive.open < DISCARD_LIMIT {
-            let id = stream.id;
-            return self.reset(id, ErrorCode::NoError, out);
+        if let Some(increment @ 1..) = LAST_WINDOW.checked_sub(stream.receive.open) {
+            stream.receive.open = LAST_WINDOW;
+            frame::write_window_update(stream.id, increment, out);
         }
-        (stream.reply, stream.offered) = (Reply::Done { discarded: 0 }, 0);
+        (stream.reply, stream.offered) = (Reply::Done, 0);
         let (state, held) = (stream.state.take(), std::mem::take(&mut stream.receive.held));
         self.release_shared(held, out);
         state

@@ -32,13 +32,13 @@ pub(super) enum Reply {
     Growing,
     /// What is offered is the last.
     Ending,
-    /// All sent, before the request ended. `discarded` body bytes have come since.
-    Done { discarded: u32 },
+    /// All sent, before the request ended. The rest of its body is discarded.
+    Done,
 }
 
 impl<T> Stream<T> {
     pub(super) fn is_replying(&self) -> bool {
-        !matches!(self.reply, Reply::Done { .. })
+        self.reply != Reply::Done
     }
 
     /// An empty frame that ends the stream needs no window.

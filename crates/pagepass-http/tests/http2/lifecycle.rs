@@ -84,14 +84,13 @@ fn after_an_early_reply_a_short_body_may_end_and_a_long_one_is_stopped() {
     assert_eq!(client.send(frame(DATA, END_STREAM, 1, b"short")), Ok(vec![]));
     assert!(!client.frames().contains(&stop(1)));
 
-    client.upload(3, &[("content-length", "1000000")]);
+    client.upload(3, &[]);
     client.answer(3);
-    assert!(client.frames().contains(&stop(3)));
-
-    client.upload(5, &[]);
-    client.answer(5);
-    (0..2).for_each(|_| assert_eq!(client.send(frame(DATA, 0, 5, &[0; 16_384])), Ok(vec![])));
-    assert!(client.frames().contains(&stop(5)));
+    let is_stopped = |_: &_| {
+        assert_eq!(client.send(frame(DATA, 0, 3, &[0; 16_384])), Ok(vec![]));
+        client.frames().contains(&stop(3))
+    };
+    assert_eq!((1..100).find(is_stopped), Some(64));
 }
 
 #[test]

@@ -25,6 +25,21 @@ pub fn encode_status(status: u16, out: &mut Vec<u8>) {
     }
 }
 
+/// Appends the two fields that nearly every response has afresh, without looking their names up.
+pub fn encode_date_and_length(date: &[u8], content_length: Option<u64>, out: &mut Vec<u8>) {
+    const CONTENT_LENGTH: usize = 28;
+    const DATE: usize = 33;
+    let mut field = |index, value: &[u8]| {
+        integer(0, 4, index, out);
+        integer(0, 7, value.len(), out);
+        out.extend_from_slice(value);
+    };
+    field(DATE, date);
+    if let Some(len) = content_length {
+        field(CONTENT_LENGTH, itoa::Buffer::new().format(len).as_bytes());
+    }
+}
+
 /// Appends one field, with its name in lower case.
 pub fn encode_field(name: &[u8], value: &[u8], effort: Effort, out: &mut Vec<u8>) {
     match STATIC.iter().position(|(known, _)| known.as_bytes().eq_ignore_ascii_case(name)) {
@@ -88,6 +103,13 @@ mod tests {
             encode_status(status, &mut block);
             assert_eq!(independently_decoded(&block), [format!(":status={status}")]);
         }
+    }
+
+    #[test]
+    fn date_and_length_have_their_names() {
+        let mut block = Vec::new();
+        encode_date_and_length(b"today", Some(7), &mut block);
+        assert_eq!(independently_decoded(&block), ["date=today", "content-length=7"]);
     }
 
     #[test]

@@ -3,10 +3,9 @@
 use super::{Context, Event, Outcome};
 use crate::http2::connection::{Connection, Expecting, PartialBlock, Phase};
 use crate::http2::flow::{ReceiveWindow, SendWindow};
-use crate::http2::frame::{BlockStart, Data};
+use crate::http2::frame::{BlockStart, DEFAULT_MAX_PAYLOAD, Data};
 use crate::http2::limits::{self, Cost};
 use crate::http2::priority::Priority;
-use crate::http2::send::DISCARD_LIMIT;
 use crate::http2::stream::{Reply, Stream};
 use crate::http2::{ErrorCode, StreamId, Violation};
 
@@ -146,8 +145,8 @@ impl<T> Connection<T> {
             _ => self.meter.earn(1),
         }
         match &mut self.streams.0[index] {
-            Stream { reply: Reply::Done { discarded }, receive, .. } => {
-                (*discarded, receive.held) = (*discarded + padded_len, 0);
+            Stream { reply: Reply::Done, receive, .. } => {
+                receive.held = 0;
                 self.release_shared(padded_len, cx.out);
             }
             _ => self.release(id, padded_len as usize - bytes.len(), cx.out),
@@ -182,8 +181,8 @@ impl<T> Connection<T> {
             }
         }
         match stream.reply {
-            Reply::Done { .. } if last => drop(self.remove(index, cx.out)),
-            Reply::Done { discarded: DISCARD_LIMIT.. } => {
+            Reply::Done if last => drop(self.remove(index, cx.out)),
+            Reply::Done if (stream.receive.open as usize) < DEFAULT_MAX_PAYLOAD => {
                 self.reset(id, ErrorCode::NoError, cx.out);
             }
             Reply::Growing | Reply::Ending if last || !bytes.is_empty() => {

@@ -6,7 +6,12 @@ use pagepass_http::preamble::hello;
 pub fn check(input: &[u8]) -> bool {
     let verdict = hello::parse(input);
     if let Some(theirs) = name_by_rustls(input) {
-        assert_eq!(verdict, Ok(Some(hello::Hello { server_name: Some(theirs) })));
+        // rustls skips what follows the name in its list. We refuse that, as OpenSSL does.
+        let alone = name_extension(theirs.as_bytes());
+        let is_alone = message(input).windows(alone.len()).any(|bytes| bytes == alone);
+        if is_alone || verdict != Err(hello::Error::Malformed) {
+            assert_eq!(verdict, Ok(Some(hello::Hello { server_name: Some(theirs) })));
+        }
     }
     let mut cuts = super::cuts(input.len()).map(|cut| hello::parse(&input[..cut]));
     assert!(cuts.all(|early| early == Ok(None) || early == verdict), "a verdict was taken back");
@@ -31,8 +36,7 @@ fn name_by_rustls(mut input: &[u8]) -> Option<String> {
     let mut acceptor = rustls::server::Acceptor::default();
     while acceptor.read_tls(&mut input).ok()? > 0 {
         if let Some(accepted) = acceptor.accept().ok()? {
-            let name = accepted.client_hello().server_name()?.to_ascii_lowercase();
-            return Some(name.strip_suffix('.').unwrap_or(&name).to_owned());
+            return Some(accepted.client_hello().server_name()?.to_ascii_lowercase());
         }
     }
     None
@@ -64,11 +68,13 @@ fn sized(width: usize, bytes: &[u8]) -> Vec<u8> {
     [&bytes.len().to_be_bytes()[size_of::<usize>() - width..], bytes].concat()
 }
 
+fn name_extension(name: &[u8]) -> Vec<u8> {
+    let list = sized(2, &[vec![0], sized(2, name)].concat());
+    [vec![0, 0], sized(2, &list)].concat()
+}
+
 pub fn seeds() -> Vec<Vec<u8>> {
-    let name = |name: &[u8]| {
-        let list = sized(2, &[vec![0], sized(2, name)].concat());
-        [vec![0, 0], sized(2, &list)].concat()
-    };
+    let name = name_extension;
     let hello = |extensions: &[u8], record_len| {
         let signature_algorithms = b"\0\x0d\0\x04\0\x02\x04\x03";
         let extensions = sized(2, &[signature_algorithms, extensions].concat());
