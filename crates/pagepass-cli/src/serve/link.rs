@@ -6,9 +6,9 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use pagepass::Stop;
+use pagepass::{Error, Progress, Stop};
 
-use super::context::{Context, Done};
+use super::context::{Context, Done, Local};
 use super::files::Fetched;
 use super::response::Queue;
 use super::transport::Transport;
@@ -19,6 +19,9 @@ use crate::sys::relay::unacknowledged;
 /// The bytes that one connection may send in one turn. Larger saves little CPU, and each turn of a
 /// large download is added to the latency of the small requests beside it.
 const BUDGET: u64 = 1 << 20;
+
+/// A way to send up to a budget of bytes from a queue.
+type Way = fn(&mut Transport, &mut Queue, u64, &Local) -> Result<Progress, Error>;
 
 pub struct Link {
     pub transport: Transport,
@@ -139,6 +142,11 @@ impl Link {
     /// Sends what this turn allows. If anything is left, the connection will be driven again: by
     /// epoll, a timer, or the job that reads a cold range.
     pub fn flush(&mut self, context: &mut Context<'_>) -> io::Result<()> {
+        self.flush_by(context, |transport, queue, budget, _| transport.send(queue, budget))
+    }
+
+    /// As [`flush`](Self::flush), with `way` in the place of [`Transport::send`].
+    pub fn flush_by(&mut self, context: &mut Context<'_>, way: Way) -> io::Result<()> {
         let now = context.now();
         let paused = match self.pause {
             Pause::None => false,
@@ -148,7 +156,7 @@ impl Link {
         if !paused && self.writable && !self.is_flushed() {
             self.pause = Pause::None;
             match self.limiter.as_ref().map_or(Ok(BUDGET), |limiter| limiter.allowance(now)) {
-                Ok(allowed) => self.send(allowed.min(BUDGET), context)?,
+                Ok(allowed) => self.send(allowed.min(BUDGET), way, context)?,
                 Err(when) => self.pause_until(when, context),
             }
         }
@@ -158,10 +166,10 @@ impl Link {
         Ok(())
     }
 
-    fn send(&mut self, budget: u64, context: &mut Context<'_>) -> io::Result<()> {
+    fn send(&mut self, budget: u64, way: Way, context: &mut Context<'_>) -> io::Result<()> {
         let queue = self.queue.get_or_insert_with(|| context.take_queue());
         let before = queue.len();
-        let result = self.transport.send(queue, budget);
+        let result = way(&mut self.transport, queue, budget, context.local);
         let (sent, now) = (before - queue.len(), context.now());
         context.stats().count_sent(queue.take_tally());
         if sent > 0 {

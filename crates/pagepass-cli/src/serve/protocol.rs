@@ -2,12 +2,21 @@
 
 use std::io;
 
+use pagepass_http::http2::PREFACE;
+
 use super::context::{Context, Done};
 use super::http1::Http1;
+use super::http2::Http2;
 use super::link::Link;
 
+/// No method of HTTP/1 starts like HTTP/2's preface for this long.
+const TELLING: usize = 4;
+
 pub enum Protocol {
+    /// Too little has arrived to tell. Meanwhile it waits, and times out, as HTTP/1 would.
+    Undecided(Http1),
     Http1(Http1),
+    Http2(Box<Http2>),
 }
 
 /// What becomes of a connection after a turn.
@@ -22,13 +31,14 @@ pub enum Next {
 
 impl Protocol {
     pub fn new() -> Self {
-        Self::Http1(Http1::new())
+        Self::Undecided(Http1::new())
     }
 
     /// Whether more input would be used now. If not, it waits in the socket.
     pub fn wants_input(&self, link: &Link) -> bool {
         match self {
-            Self::Http1(http) => http.wants_input(link),
+            Self::Undecided(http) | Self::Http1(http) => http.wants_input(link),
+            Self::Http2(http) => http.wants_input(),
         }
     }
 
@@ -40,8 +50,16 @@ impl Protocol {
         input: &mut &[u8],
         context: &mut Context<'_>,
     ) -> io::Result<Next> {
+        if let Self::Undecided(_) = self {
+            match speaks_http2(link, input) {
+                Some(true) => *self = Self::Http2(Box::new(Http2::new(link, context))),
+                Some(false) => *self = Self::Http1(Http1::new()),
+                None => {}
+            }
+        }
         match self {
-            Self::Http1(http) => http.drive(link, input, context),
+            Self::Undecided(http) | Self::Http1(http) => http.drive(link, input, context),
+            Self::Http2(http) => http.drive(link, input, context),
         }
     }
 
@@ -50,27 +68,42 @@ impl Protocol {
     pub fn done(
         &mut self,
         link: &mut Link,
-        _stream: u32,
+        stream: u32,
         done: Done,
         input: &mut Vec<u8>,
         context: &mut Context<'_>,
     ) -> io::Result<()> {
         match self {
-            Self::Http1(http) => http.done(link, done, input, context),
+            Self::Undecided(http) | Self::Http1(http) => http.done(link, done, input, context)?,
+            Self::Http2(http) => http.done(link, stream, done, context),
         }
+        Ok(())
     }
 
     /// The link's wait has run out. True if a last word was queued, to be driven out.
     pub fn time_out(&mut self, link: &mut Link, input: &[u8], context: &mut Context<'_>) -> bool {
+        if let Self::Undecided(_) = self {
+            *self = Self::Http1(Http1::new());
+        }
         match self {
-            Self::Http1(http) => http.time_out(link, input, context),
+            Self::Undecided(http) | Self::Http1(http) => http.time_out(link, input, context),
+            Self::Http2(http) => http.time_out(link, context),
         }
     }
 
     /// The connection is closing: logs what was unfinished.
     pub fn abandon(&mut self, link: &Link, context: &mut Context<'_>) {
         match self {
-            Self::Http1(http) => http.abandon(link, context),
+            Self::Undecided(http) | Self::Http1(http) => http.abandon(link, context),
+            Self::Http2(http) => http.abandon(link, context),
         }
+    }
+}
+
+/// By the client's first bytes (RFC 9113, section 3.3). `None` until they tell.
+fn speaks_http2(_link: &Link, input: &[u8]) -> Option<bool> {
+    match input.get(..TELLING) {
+        Some(start) => Some(PREFACE.starts_with(start)),
+        None => (!PREFACE.starts_with(input)).then_some(false),
     }
 }

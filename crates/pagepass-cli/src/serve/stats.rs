@@ -5,8 +5,7 @@ use pagepass_http::Status;
 
 use crate::metrics::{Counter, Page, PerWorker};
 
-const SENT_BY: [&str; 4] =
-    ["memory", Method::Sendfile.name(), Method::Mmap.name(), Method::ReadWrite.name()];
+const SENT_BY: [Method; 4] = [Method::Sendfile, Method::Splice, Method::Mmap, Method::ReadWrite];
 
 #[derive(Default)]
 pub struct Stats {
@@ -23,6 +22,7 @@ pub struct Stats {
     pub received_copied: Counter,
     /// 1xx to 5xx.
     responses: [Counter; 5],
+    sent_from_memory: Counter,
     /// In the order of `SENT_BY`.
     sent: [Counter; 4],
 }
@@ -33,11 +33,14 @@ impl Stats {
     }
 
     pub fn count_sent(&self, tally: Tally) {
-        for (counter, bytes) in
-            self.sent.iter().zip([tally.memory, tally.sendfile, tally.mmap, tally.read_write])
-        {
-            counter.add(bytes);
-        }
+        self.sent_from_memory.add(tally.memory);
+        self.sent_by(Method::Sendfile).add(tally.sendfile);
+        self.sent_by(Method::Mmap).add(tally.mmap);
+        self.sent_by(Method::ReadWrite).add(tally.read_write);
+    }
+
+    pub fn sent_by(&self, method: Method) -> &Counter {
+        &self.sent[SENT_BY.iter().position(|&listed| listed == method).expect("a way to a socket")]
     }
 }
 
@@ -50,8 +53,9 @@ pub fn render(stats: &PerWorker<Stats>, workers: usize, page: &mut Page) {
         );
     }
     page.counter("serve_sent_bytes_total", "Bytes sent, heads included, by method.");
+    page.sample(&[("method", "memory")], stats.sum(|stats| &stats.sent_from_memory));
     for (index, method) in SENT_BY.into_iter().enumerate() {
-        page.sample(&[("method", method)], stats.sum(|stats| &stats.sent[index]));
+        page.sample(&[("method", method.name())], stats.sum(|stats| &stats.sent[index]));
     }
     page.counter("serve_received_bytes_total", "Bytes of uploads written, by method.")
         .sample(&[("method", Method::Splice.name())], stats.sum(|stats| &stats.received_spliced))

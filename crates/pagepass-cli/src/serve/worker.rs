@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use super::connection::{Connection, DRAIN_GRACE};
 use super::context::{Context, Done, Local};
+use super::http2;
 use super::link::Link;
 use super::settings::Settings;
 use super::transport::{Door, Transport};
@@ -72,6 +73,11 @@ impl Worker {
         if !matches!(connection.drive(&self.arena[input], context), Ok(true)) {
             self.close(reactor, token);
         }
+    }
+
+    /// Lets every connection see a drain or a reload, which HTTP/2 tells its client of.
+    fn drive_all(&mut self) {
+        self.continuing.extend(self.connections.iter_mut().map(|(token, _)| token));
     }
 
     fn answer_batch(&mut self, reactor: &mut Reactor<Self>) {
@@ -148,6 +154,7 @@ impl Service for Worker {
             Message::Reload(settings) => {
                 self.local.reload(settings);
                 self.set_tick(reactor);
+                self.drive_all();
             }
             Message::Done { token, stream, done } => {
                 // The job may have changed a file, or read a further request.
@@ -177,6 +184,7 @@ impl Service for Worker {
             self.close(reactor, token);
         }
         self.local.cache.sweep(reactor.now());
+        http2::sweep(reactor.now());
         self.local.log.iter_mut().for_each(|log| log.flush());
     }
 
@@ -191,9 +199,7 @@ impl Service for Worker {
     fn drain(&mut self, reactor: &mut Reactor<Self>) {
         self.local.draining = true;
         self.set_tick(reactor);
-        for (token, _) in self.connections.iter_mut() {
-            self.continuing.push(token);
-        }
+        self.drive_all();
     }
 
     fn connections(&self) -> usize {

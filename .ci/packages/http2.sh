@@ -1,0 +1,4 @@
+#!/bin/bash
+# The HTTP/2 conformance suite. Its count of cases is in the test, so the version is pinned.
+set -euo pipefail
+command -v httpwg >/dev/null || cargo install --debug --locked httpwg-cli@0.2.5
