@@ -44,6 +44,8 @@ fn tshark_reassembles_both_directions() {
     server.write_all(&answer).unwrap();
     drop(server);
     assert_same(&read_rest(client).0, &answer);
+    // The next connection may go to the other worker, whose batch could be written first.
+    eventually("the first packets are written", || relay.metric("capture_packets written") > 0);
 
     let mut client = relay.connect();
     client.write_all(b"PROXY TCP6 2001:db8::1 2001:db8::2 1 2\r\nx").unwrap();
