@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::sync::LazyLock;
 use std::time::SystemTime;
 
 use httpdate::fmt_http_date;
@@ -99,20 +100,20 @@ impl Options {
 
     /// The folder that ACME writes in, which may not exist yet.
     pub fn tls_writable_path(&self) -> Option<PathBuf> {
-        let variable =
-            |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-        let default = || {
-            let of_service =
-                variable("STATE_DIRECTORY").and_then(|all| std::env::split_paths(&all).next());
-            let of_root = || rustix::process::geteuid().is_root().then(|| "/var/lib".into());
-            let of_user = || {
-                variable("XDG_STATE_HOME").or_else(|| Some(variable("HOME")?.join(".local/state")))
-            };
-            let base = of_service.or_else(|| Some(of_root().or_else(of_user)?.join("pagepass")));
-            Some(base?.join("acme"))
-        };
-        self.acme_state.clone().or_else(default).filter(|_| !self.acme.is_empty())
+        // Found once: after privileges are dropped, the answer would differ.
+        static DEFAULT: LazyLock<Option<PathBuf>> = LazyLock::new(default_state);
+        self.acme_state.clone().or_else(|| DEFAULT.clone()).filter(|_| !self.acme.is_empty())
     }
+}
+
+fn default_state() -> Option<PathBuf> {
+    let variable =
+        |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let of_service = variable("STATE_DIRECTORY").and_then(|all| std::env::split_paths(&all).next());
+    let of_root = || rustix::process::geteuid().is_root().then(|| "/var/lib".into());
+    let of_user =
+        || variable("XDG_STATE_HOME").or_else(|| Some(variable("HOME")?.join(".local/state")));
+    Some(of_service.or_else(|| Some(of_root().or_else(of_user)?.join("pagepass")))?.join("acme"))
 }
 
 fn contradiction(options: &Options) -> Option<String> {

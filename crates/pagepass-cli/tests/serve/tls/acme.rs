@@ -26,7 +26,9 @@ struct Pebble {
 
 impl Pebble {
     fn new() -> Self {
-        let free = [(); 4].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+        // Below the ports that the kernel hands out, so no other test's port 0 takes one meanwhile.
+        let bind = || TcpListener::bind(("127.0.0.1", fastrand::u16(10_000..30_000))).ok();
+        let free = [(); 4].map(|()| std::iter::repeat_with(bind).flatten().next().unwrap());
         let [api, management, https, http] = free.map(|free| free.local_addr().unwrap().port());
         let home = Site::new();
         certify(&home, "pebble", &["localhost"]);

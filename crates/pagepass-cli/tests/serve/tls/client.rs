@@ -30,7 +30,9 @@ impl Trust {
         for file in files {
             roots.add(CertificateDer::from_pem_file(file).unwrap()).unwrap();
         }
-        let builder = ClientConfig::builder_with_protocol_versions(versions);
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let builder =
+            ClientConfig::builder_with_provider(provider).with_protocol_versions(versions).unwrap();
         Self(Arc::new(builder.with_root_certificates(roots).with_no_client_auth()))
     }
 
