@@ -117,6 +117,9 @@ pub struct Args {
     /// Print the totals as JSON, with bytes and files per method
     #[arg(long)]
     pub json: bool,
+
+    #[command(flatten)]
+    pub download: super::download::Args,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]

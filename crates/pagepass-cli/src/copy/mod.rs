@@ -5,6 +5,7 @@
 
 mod args;
 mod data;
+mod download;
 mod entry;
 mod fault;
 mod landing;
@@ -33,6 +34,10 @@ pub fn run(args: Args) -> Result<(), Failure> {
     let report = Report::new(&options, console.clone());
     let engine = Engine::new(options, report);
     raise_descriptor_limit();
-    local::copy(&operands, &engine, &exclude, &console)?;
+    if download::is_asked(&operands, &args.download)? {
+        download::run(&args.download, &operands, &engine, &console)?;
+    } else {
+        local::copy(&operands, &engine, &exclude, &console)?;
+    }
     console.conclude(&engine.report, serde_json::Map::new())
 }

@@ -1,6 +1,7 @@
 //! `pagepass copy`, run as users run it.
 
 mod data;
+mod download;
 mod failures;
 mod operands;
 mod resume;

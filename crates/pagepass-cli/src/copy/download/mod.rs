@@ -1,0 +1,204 @@
+//! `pagepass copy URL... DST`: downloads over HTTP and HTTPS.
+//!
+//! [`remote`] asks the server, [`transfer`] decides how to go on, [`ranges`] runs the connections
+//! by a [`plan`], and [`body`] moves the bytes. The destination is the local copy's.
+
+mod body;
+mod checksum;
+mod plan;
+mod ranges;
+mod remote;
+mod setback;
+mod transfer;
+
+use std::ffi::CString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use pagepass_tls::Client;
+
+use self::checksum::Checksum;
+use self::remote::Remote;
+use self::transfer::Transfer;
+use super::args::Operands;
+use super::data::Engine;
+use super::entry::{Name, c_string};
+use super::landing::Landing;
+use super::options::{Options, Preserve, When};
+use super::report::Console;
+use super::target::{Origin, Target};
+use crate::config;
+use crate::failure::Failure;
+use crate::units::Time;
+use crate::web::{Agent, Url};
+
+/// Fields that the download sets itself.
+const OWN_FIELDS: [&str; 7] = [
+    "host",
+    "range",
+    "if-range",
+    "accept-encoding",
+    "content-length",
+    "transfer-encoding",
+    "connection",
+];
+
+#[derive(clap::Args)]
+#[group(id = "download")]
+#[command(next_help_heading = "Downloads")]
+pub struct Args {
+    /// Keep the download only if it has this hash, such as sha256:HEX
+    #[arg(long, value_name = "HASH")]
+    checksum: Option<Checksum>,
+    /// Send this field too, such as 'Authorization: Bearer X', or those in @FILE
+    #[arg(long, value_name = "FIELD")]
+    header: Vec<String>,
+    /// Trust the certificates in FILE instead of the system's
+    #[arg(long, value_name = "FILE")]
+    cacert: Option<PathBuf>,
+    /// How often to try again when no byte arrives in between
+    #[arg(long, value_name = "N", default_value_t = 5)]
+    retries: u32,
+    /// How long a server may be silent
+    #[arg(long = "stall-timeout", value_name = "TIME", default_value = "60s")]
+    timeout: Time,
+}
+
+/// Whether these operands ask for a download.
+pub fn is_asked(operands: &Operands, args: &Args) -> Result<bool, Failure> {
+    let is_url = |path: &&PathBuf| Url::is_meant(path.as_os_str().as_bytes());
+    if is_url(&&operands.destination) {
+        let remedy = "give a file or directory last, such as .";
+        return Err(Failure::usage("a URL cannot be the destination").remedy(remedy));
+    }
+    match operands.sources.iter().filter(is_url).count() {
+        0 if args.checksum.is_some() || args.cacert.is_some() || !args.header.is_empty() => {
+            Err(Failure::usage("--checksum, --header and --cacert are for an http(s):// source"))
+        }
+        0 => Ok(false),
+        urls if urls == operands.sources.len() => Ok(true),
+        _ => Err(Failure::usage("URLs and paths are mixed").remedy("copy them separately")),
+    }
+}
+
+/// Downloads each source in turn. One that fails is reported, and the rest go on.
+pub fn run(
+    args: &Args,
+    operands: &Operands,
+    engine: &Engine,
+    console: &Console,
+) -> Result<(), Failure> {
+    let (options, report) = (Arc::new(adapt(&engine.options, args, operands)?), &engine.report);
+    let urls =
+        operands.sources.iter().map(|source| parse(source)).collect::<Result<Vec<_>, _>>()?;
+    let fields = fields(&args.header)?;
+    let trust = args.cacert.as_deref().map(Client::trusting).transpose().map_err(Failure::new)?;
+    let agent = Agent::new(trust, args.timeout.0);
+    let position = || report.counts.position();
+
+    let download = |url: &Url| {
+        let landing = Landing::find(&operands.destination, operands.aim)?;
+        let shown = PathBuf::from(url.to_string());
+        let to = landing.rename.clone().map_or_else(|| file_name(url), Ok)?;
+        let name = Name { to, operand: Some(c_string(&shown)) };
+        let dir = Target::open(
+            landing,
+            &[shown],
+            Origin::Local,
+            Arc::clone(&options),
+            Arc::clone(report),
+        )?;
+        let transfer = Transfer {
+            remote: Remote {
+                agent: &agent,
+                url,
+                fields: &fields,
+                is_checked: args.checksum.is_some(),
+            },
+            dir: &dir,
+            name: &name,
+            args,
+            options: &options,
+            report,
+            engine,
+            announce: &|to_come| console.set_total(position().saturating_add(to_come)),
+            moved: Default::default(),
+        };
+        transfer.run().unwrap_or_else(|fault| report.fault(&dir.place, &name, fault));
+        dir.target.finish();
+        Ok(())
+    };
+    console.watch(position, || {
+        for url in &urls {
+            download(url).unwrap_or_else(|failure| report.error(&failure));
+        }
+    });
+    Ok(())
+}
+
+/// Refuses the flags that a download cannot honour.
+fn adapt(options: &Options, args: &Args, operands: &Operands) -> Result<Options, Failure> {
+    let refused = [
+        (options.direct, "--direct does not apply to a download"),
+        (options.reflink == When::Always, "--reflink=always does not apply to a download"),
+        (options.sparse == When::Always, "--sparse=always does not apply to a download"),
+        (options.verify && args.checksum.is_none(), "to verify a download, give --checksum"),
+        (args.checksum.is_some() && operands.sources.len() > 1, "--checksum takes one URL"),
+        (args.checksum.is_some() && options.inplace, "--checksum rules out --inplace"),
+        (args.timeout.0.is_zero(), "--stall-timeout must be more than 0"),
+    ];
+    if let Some((_, why)) = refused.into_iter().find(|&(applies, _)| applies) {
+        return Err(Failure::usage(why));
+    }
+    // Of a file's attributes, a server tells only its date.
+    let preserve = Preserve { times: options.preserve.times, ..Preserve::default() };
+    Ok(Options { preserve, verify: args.checksum.is_some(), ..options.clone() })
+}
+
+fn parse(source: &Path) -> Result<Url, Failure> {
+    // The message leaves the URL out, since it cannot tell which part is a password.
+    let url = Url::try_from(source.as_os_str().as_bytes());
+    url.map_err(|why| Failure::usage(format_args!("a URL is wrong: {why}")))
+}
+
+/// The name comes from the URL as it was typed, so no server can choose it.
+fn file_name(url: &Url) -> Result<CString, Failure> {
+    let name = Some(url.last_segment()).filter(|name| !matches!(&name[..], b"" | b"." | b".."));
+    let name = name.filter(|name| !name.contains(&b'/')).and_then(|name| CString::new(name).ok());
+    name.ok_or_else(|| {
+        Failure::new(format_args!("{url} does not end in a file's name"))
+            .remedy("give a file as the destination")
+    })
+}
+
+fn fields(given: &[String]) -> Result<Vec<(String, String)>, Failure> {
+    let mut fields = Vec::new();
+    for flag in given {
+        let Some(path) = flag.strip_prefix('@') else {
+            fields.push(field(flag)?);
+            continue;
+        };
+        for line in
+            config::read_text(Path::new(path))?.lines().filter(|line| !line.trim().is_empty())
+        {
+            fields.push(field(line)?);
+        }
+    }
+    Ok(fields)
+}
+
+fn field(line: &str) -> Result<(String, String), Failure> {
+    let is_name = |name: &str| {
+        !name.is_empty() && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b))
+    };
+    let parts = line.trim().split_once(':');
+    let parts =
+        parts.filter(|(name, value)| is_name(name) && !value.trim().contains(char::is_control));
+    let (name, value) =
+        parts.ok_or_else(|| Failure::usage("--header takes one line, 'Name: value'"))?;
+    if OWN_FIELDS.iter().any(|own| name.eq_ignore_ascii_case(own)) {
+        return Err(Failure::usage(format_args!("--header cannot set {name}: the download does")));
+    }
+    Ok((name.into(), value.trim().into()))
+}
