@@ -43,12 +43,15 @@ def pagepass(given: Path | None) -> str:
     return str(HERE.parent / "target/release/pagepass")
 
 
-def tool(name: str) -> str:
+def tool(name: str, library: str | None = None) -> str:
     """Compiles NAME.c if it changed, and returns the program's path."""
     source, program = HERE / f"{name}.c", WORK / name
     if not program.exists() or program.stat().st_mtime < source.stat().st_mtime:
         flags = ["-O2", "-Wall", "-Wextra", "-Werror"]
-        subprocess.run(["gcc", *flags, "-o", program, source], check=True)
+        if library:
+            found = ["pkg-config", "--cflags", "--libs", library]
+            flags += subprocess.check_output(found, text=True).split()
+        subprocess.run(["gcc", "-o", program, source, *flags], check=True)
     return str(program)
 
 

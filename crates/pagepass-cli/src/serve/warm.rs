@@ -33,7 +33,7 @@ pub fn run(settings: &Settings) {
     }
     match files {
         0 => say("warmed no file (a glob matches URL paths, as in '*.bin' or '/models/**')"),
-        _ => say(format_args!("warmed {files} files, {}", Size(bytes))),
+        _ => say(format_args!("warmed {} (files: {files})", Size(bytes))),
     }
 }
 

@@ -1,5 +1,16 @@
 //! `pagepass serve`, as clients see it.
 
+mod cache;
+mod clients;
+mod conditions;
+mod framing;
 mod http2;
+mod lifecycle;
+mod limits;
+mod listing;
+mod paths;
+mod sites;
 mod support;
 mod tls;
+mod transfers;
+mod uploads;

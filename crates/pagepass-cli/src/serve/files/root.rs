@@ -99,9 +99,15 @@ impl OpenRoot {
             opened => return Ok((opened?, self.storage)),
         }
         // Another mount. A real open would wait for a remote server even if the path is cached.
-        let storage = Storage::recall(self.resolve(path, PLACE, *CACHED)?);
-        let storage = storage.filter(|storage| storage.is_local()).ok_or(Errno::AGAIN)?;
-        Ok((self.resolve(path, READ, *CACHED)?, storage))
+        let local = |path, how| {
+            let storage = Storage::recall(self.resolve(path, PLACE, how)?);
+            storage.filter(|storage| storage.is_local()).ok_or(Errno::AGAIN)
+        };
+        let storage = match (local(path, *CACHED), memchr::memrchr(b'/', path)) {
+            (Err(Errno::AGAIN), Some(slash)) => local(path, cached(local(&path[..slash], *CACHED)?))?,
+            (storage, _) => storage?,
+        };
+        Ok((self.resolve(path, READ, cached(storage))?, storage))
     }
 
     fn open_as(&self, path: &[u8], flags: OFlags) -> Result<OwnedFd> {

@@ -2,10 +2,12 @@
 
 mod browser;
 mod client;
+mod mount;
 mod server;
 
 pub use browser::Browser;
 pub use client::{Client, Reply};
+pub use mount::Mount;
 pub use server::{Server, Site};
 
 /// The content of the file `F` that every site starts with.

@@ -1,0 +1,216 @@
+#!/usr/bin/env python3
+"""Races `pagepass serve` against nginx, lighttpd and h2o: a server on one core, load on another.
+
+Needs: apt-get install nginx-light lighttpd h2o gcc iproute2, and libfuse3-dev for slow-disk.
+"""
+
+import contextlib
+import functools
+import http.client
+import os
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import rig
+from rig import CLIENT_CORE, WORK, Sample, memory_bytes, pinned
+from servers import PEERS, serving
+from workload import ROOT, Workload
+
+KIB, MIB = 1 << 10, 1 << 20
+
+WORKLOADS = {
+    "1k": Workload(KIB),
+    "4k": Workload(4 * KIB),
+    "16k": Workload(16 * KIB),
+    "32k": Workload(32 * KIB),
+    "64k": Workload(64 * KIB),
+    "10k-files": Workload(4 * KIB, files=10_000),
+    "200k-files": Workload(4 * KIB, files=200_000),
+    "1m": Workload(MIB, connections=16),
+    "64m": Workload(64 * MIB, connections=4),
+    "close": Workload(4 * KIB, connections=16, depth=0),
+    "pipelined": Workload(KIB, connections=16, depth=16),
+}
+PROBE = Workload(4 * KIB, connections=4)
+"""The small requests whose latency is watched while the server has something else to do."""
+
+
+class Run(NamedTuple):
+    """One server, once."""
+
+    name: str
+    ours: str
+    seconds: float
+
+    def load(self, workload: Workload) -> Sample:
+        workload.make_files()
+        with serving(self.name, self.ours, workload.files) as (pid, port):
+            return workload.measure(pid, port, self.seconds)
+
+    def probe(self, port: int) -> Sample:
+        PROBE.make_files()
+        output = subprocess.check_output(PROBE.command(port, self.seconds))
+        responses, _, elapsed, p99 = map(float, output.split())
+        return {"small req/s": responses / elapsed, "us p99": p99}
+
+
+@contextlib.contextmanager
+def beside(command: list[str]) -> Iterator[subprocess.Popen[bytes]]:
+    """Runs a second client during the block."""
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as client:
+        try:
+            time.sleep(0.1)
+            yield client
+        finally:
+            client.kill()
+
+
+def mix(run: Run) -> Sample:
+    """Small requests beside four downloads of 64 MiB."""
+    bulk = WORKLOADS["64m"]
+    bulk.make_files()
+    with (
+        serving(run.name, run.ours) as (_, port),
+        beside(bulk.command(port, run.seconds + 0.1)) as downloads,
+    ):
+        small = run.probe(port)
+        _, received, elapsed, _ = map(float, downloads.communicate()[0].split())
+    return small | {"bulk GB/s": received / elapsed / 1e9}
+
+
+def fetching(port: int, path: str) -> list[str]:
+    """Asks for a path over and over, and discards the replies."""
+    url = f"http://localhost:{port}{path}?[1-100000]"
+    return pinned(CLIENT_CORE, ["sh", "-c", 'exec curl -sf "$0" >/dev/null', url])
+
+
+def slow_disk(run: Run) -> Sample:
+    """Small requests beside a download from a file system that takes 20 ms over every call."""
+    mount = ROOT / "slow"
+    mount.mkdir(parents=True, exist_ok=True)
+    subprocess.run([rig.tool("slowfs", "fuse3"), mount, "-o", "allow_other"], check=True)
+    try:
+        with serving(run.name, run.ours) as (_, port):
+            alone = run.probe(port)["us p99"]
+            with beside(fetching(port, "/slow/cold.bin")) as download:
+                try:
+                    sample = run.probe(port)
+                except subprocess.CalledProcessError:
+                    sample = {"small req/s": 0, "us p99": float("inf")}  # starved
+                if download.poll() is not None:
+                    raise SystemExit(f"{run.name} did not serve the slow file")
+        return sample | {"us p99 alone": alone}
+    finally:
+        subprocess.run(["fusermount3", "-uz", mount], check=True)
+
+
+def listing(run: Run) -> Sample:
+    """Small requests beside listings of 100,000 entries. Only pagepass is set up to list."""
+    folder = Workload(0, files=100_000)
+    folder.make_files()
+    with serving(run.name, run.ours) as (_, port):
+        alone = run.probe(port)["us p99"]
+        with beside(fetching(port, f"{folder.folder}/")):
+            sample = run.probe(port)
+        start = time.monotonic()
+        if get(port, f"{folder.folder}/").read().count(b".bin</a>") != folder.files:
+            raise SystemExit("the listing is not whole")
+        return sample | {"us p99 alone": alone, "ms a listing": (time.monotonic() - start) * 1e3}
+
+
+def get(port: int, path: str) -> http.client.HTTPResponse:
+    client = http.client.HTTPConnection("localhost", port)
+    client.request("GET", path)
+    return client.getresponse()
+
+
+def idle(run: Run) -> Sample:
+    """The memory that 15,000 connections add, each idle after one request."""
+    count, workload = 15_000, WORKLOADS["1k"]
+    workload.make_files()
+    request = f"GET {workload.folder}/0.bin HTTP/1.1\r\nHost: localhost\r\n\r\n".encode()
+    with serving(run.name, run.ours) as (pid, port), contextlib.ExitStack() as clients:
+        workload.check_bodies(port)
+        before = memory_bytes(pid)
+        for number in range(count):
+            # Several source addresses, so that finding a free port stays quick.
+            source = (f"127.0.0.{2 + number % 16}", 0)
+            client = clients.enter_context(socket.create_connection(("127.0.0.1", port), 5, source))
+            client.sendall(request)
+            if not client.recv(4096).startswith(b"HTTP/1.1 200"):
+                raise SystemExit(f"{run.name} refused connection {number}")
+        return {"bytes each": (memory_bytes(pid) - before) / count}
+
+
+def file_size(run: Run) -> Sample:
+    """Peak memory after a download of 1 MiB, and after one of 4 GiB."""
+    WORKLOADS["1m"].make_files()
+    with open(ROOT / "4g.bin", "wb") as sparse:
+        sparse.truncate(4 << 30)
+    peaks = {}
+    with serving(run.name, run.ours) as (pid, port):
+        for label, path in [("1 MiB", f"{WORKLOADS['1m'].folder}/0.bin"), ("4 GiB", "/4g.bin")]:
+            url = f"http://localhost:{port}{path}"
+            subprocess.run(["curl", "-sf", "-o", os.devnull, url], check=True)
+            peaks[f"MiB after {label}"] = memory_bytes(pid, "VmHWM") / MIB
+    (ROOT / "4g.bin").unlink()
+    return peaks
+
+
+class Race(NamedTuple):
+    measure: Callable[[Run], Sample]
+    cost: str
+    entrants: list[str]
+    """The first is pagepass; it is compared with the best of the others."""
+
+
+def loads(workload: Workload, entrants: list[str]) -> Race:
+    return Race(lambda run: run.load(workload), "us CPU", entrants)
+
+
+EVERYONE = ["pagepass", *PEERS]
+LOGGED = f"pagepass --access-log {WORK}/access.log"
+RACES = {name: loads(workload, EVERYONE) for name, workload in WORKLOADS.items()} | {
+    "mix": Race(mix, "us p99", EVERYONE),
+    "slow-disk": Race(slow_disk, "us p99", EVERYONE),
+    "idle": Race(idle, "bytes each", ["pagepass", "nginx"]),
+    "file-size": Race(file_size, "MiB after 4 GiB", ["pagepass"]),
+    "listing": Race(listing, "us p99", ["pagepass"]),
+    "log": loads(WORKLOADS["4k"], [LOGGED, "pagepass"]),
+    "threshold": loads(WORKLOADS["16k"], ["pagepass", "pagepass --method sendfile"]),
+}
+
+
+def under(congestion: str) -> None:
+    """Runs this program again in a network namespace of its own, with that congestion control."""
+    setup = 'ip link set lo up && echo "$0" >/proc/sys/net/ipv4/tcp_congestion_control && exec "$@"'
+    again = [sys.executable, *sys.argv, "--congestion="]
+    os.execvp("unshare", ["unshare", "--net", "sh", "-c", setup, congestion, *again])
+
+
+def main() -> None:
+    parser = rig.arguments(__doc__, RACES)
+    parser.add_argument("--servers", nargs="+", help="entrants, such as nginx 'pagepass --flag'")
+    parser.add_argument("--congestion", help="race under this one, such as reno; needs root")
+    options = parser.parse_args()
+    ours = rig.pagepass(options.pagepass)
+    if options.congestion:
+        under(options.congestion)
+
+    def measure(race: Race, name: str) -> Sample:
+        (WORK / "access.log").unlink(missing_ok=True)
+        return race.measure(Run(name, ours, options.seconds))
+
+    for title in options.workloads:
+        race = RACES[title]
+        entrants = options.servers or race.entrants
+        medians = rig.race(entrants, options.rounds, functools.partial(measure, race))
+        rig.report(title, medians, race.cost, entrants[1:])
+
+
+if __name__ == "__main__":
+    main()

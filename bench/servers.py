@@ -1,0 +1,61 @@
+"""How each static file server is started for plain HTTP/1.1: one worker, tuned, with no log."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+from rig import WORK, free_port, running, written
+from workload import ROOT
+
+NEW_NGINX = os.environ.get("NEW_NGINX")
+"""Distributions' nginx is old. The path of a current one adds it to the races."""
+
+PEERS = ["nginx", "lighttpd", "h2o"] + (["nginx-new"] if NEW_NGINX else [])
+
+
+def nginx(name: str, port: int, settings: str) -> list[str]:
+    program = NEW_NGINX if name == "nginx-new" and NEW_NGINX else "nginx"
+    kinds = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+    temporary = " ".join(f"{kind}_temp_path {WORK}/nginx-{kind};" for kind in kinds)
+    text = f"""
+        daemon off; worker_processes 1; worker_rlimit_nofile 19000; pid {WORK}/nginx.pid;
+        {"user root;" if os.geteuid() == 0 else ""}
+        events {{ worker_connections 18000; }}
+        http {{ access_log off; sendfile on; tcp_nopush on; keepalive_requests 1000000000;
+                {temporary}
+                server {{ listen 127.0.0.1:{port} backlog=4096; root {ROOT}; {settings} }} }}"""
+    return [program, "-e", "stderr", "-c", written("nginx.conf", text)]
+
+
+def command(name: str, ours: str, port: int, files: int) -> list[str]:
+    """A name that is not a peer's is `pagepass`, perhaps followed by flags."""
+    if name.startswith("nginx"):
+        # Its cache only costs when the files do not fit.
+        cache = "open_file_cache max=12000; open_file_cache_valid 60s;"
+        return nginx(name, port, cache if files <= 12_000 else "")
+    if name == "lighttpd":
+        text = f"""
+            server.document-root = "{ROOT}"
+            server.bind = "127.0.0.1"
+            server.port = {port}
+            server.max-fds = 19000
+            server.max-keep-alive-requests = 65535
+            server.max-keep-alive-idle = 75
+            server.stat-cache-engine = "{"inotify" if files <= 12_000 else "disable"}"
+            mimetype.assign = (".bin" => "application/octet-stream")\n"""
+        return ["lighttpd", "-D", "-f", written("lighttpd.conf", text)]
+    if name == "h2o":
+        text = f"""{{ "user": "nobody", "num-threads": 1, "max-connections": 18000,
+            "listen": {{ "host": "127.0.0.1", "port": {port} }},
+            "hosts": {{ "localhost": {{ "paths": {{ "/": {{ "file.dir": "{ROOT}" }} }} }} }} }}"""
+        return ["h2o", "-c", written("h2o.conf", text)]
+    flags = name.split()[1:]
+    return [ours, "serve", str(ROOT), "--listen", f"127.0.0.1:{port}", "--workers", "1", *flags]
+
+
+@contextlib.contextmanager
+def serving(name: str, ours: str, files: int = 1) -> Iterator[tuple[int, int]]:
+    """Runs a server until the block ends; yields its pid and port."""
+    port = free_port()
+    with running(command(name, ours, port, files), port) as pid:
+        yield pid, port
