@@ -5,14 +5,15 @@ Needs: apt-get install nginx-light lighttpd h2o gcc iproute2, and libfuse3-dev f
 """
 
 import contextlib
-import functools
 import http.client
 import os
 import socket
 import subprocess
 import sys
 import time
+from argparse import Namespace
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import rig
@@ -25,6 +26,7 @@ KIB, MIB = 1 << 10, 1 << 20
 WORKLOADS = {
     "1k": Workload(KIB),
     "4k": Workload(4 * KIB),
+    "8k": Workload(8 * KIB),
     "16k": Workload(16 * KIB),
     "32k": Workload(32 * KIB),
     "64k": Workload(64 * KIB),
@@ -45,11 +47,6 @@ class Run(NamedTuple):
     name: str
     ours: str
     seconds: float
-
-    def load(self, workload: Workload) -> Sample:
-        workload.make_files()
-        with serving(self.name, self.ours, workload.files) as (pid, port):
-            return workload.measure(pid, port, self.seconds)
 
     def probe(self, port: int) -> Sample:
         PROBE.make_files()
@@ -161,27 +158,54 @@ def file_size(run: Run) -> Sample:
     return peaks
 
 
+def loads(workload: Workload, entrants: list[str], options: Namespace) -> dict[str, Sample]:
+    """Keeps every server running and loads them in turn, in many short rounds: a shared machine's
+    speed drifts from one second to the next, and this way it drifts for all of them alike."""
+    workload.make_files()
+    with contextlib.ExitStack() as stack:
+        servers = {
+            name: stack.enter_context(serving(name, options.pagepass, workload.files))
+            for name in entrants
+        }
+        for _, port in servers.values():
+            workload.warm_up(port)
+        medians = rig.race(
+            entrants, options.rounds, lambda name: workload.sample(*servers[name], options.seconds)
+        )
+        for _, port in servers.values():
+            workload.check_bodies(port)
+    (WORK / "access.log").unlink(missing_ok=True)
+    return medians
+
+
+def runs(
+    measure: Callable[[Run], Sample], entrants: list[str], options: Namespace
+) -> dict[str, Sample]:
+    """Starts a server afresh for each round."""
+    return rig.race(
+        entrants,
+        options.rounds,
+        lambda name: measure(Run(name, options.pagepass, options.seconds)),
+    )
+
+
 class Race(NamedTuple):
-    measure: Callable[[Run], Sample]
+    measure: Callable[[list[str], Namespace], dict[str, Sample]]
     cost: str
     entrants: list[str]
-    """The first is pagepass; it is compared with the best of the others."""
-
-
-def loads(workload: Workload, entrants: list[str]) -> Race:
-    return Race(lambda run: run.load(workload), "us CPU", entrants)
+    """The first is compared with the best of the others."""
 
 
 EVERYONE = ["pagepass", *PEERS]
 LOGGED = f"pagepass --access-log {WORK}/access.log"
-RACES = {name: loads(workload, EVERYONE) for name, workload in WORKLOADS.items()} | {
-    "mix": Race(mix, "us p99", EVERYONE),
-    "slow-disk": Race(slow_disk, "us p99", EVERYONE),
-    "idle": Race(idle, "bytes each", ["pagepass", "nginx"]),
-    "file-size": Race(file_size, "MiB after 4 GiB", ["pagepass"]),
-    "listing": Race(listing, "us p99", ["pagepass"]),
-    "log": loads(WORKLOADS["4k"], [LOGGED, "pagepass"]),
-    "threshold": loads(WORKLOADS["16k"], ["pagepass", "pagepass --method sendfile"]),
+RACES = {name: Race(partial(loads, load), "us CPU", EVERYONE) for name, load in WORKLOADS.items()}
+RACES |= {
+    "log": Race(partial(loads, WORKLOADS["4k"]), "us CPU", [LOGGED, "pagepass"]),
+    "mix": Race(partial(runs, mix), "us p99", EVERYONE),
+    "slow-disk": Race(partial(runs, slow_disk), "us p99", EVERYONE),
+    "idle": Race(partial(runs, idle), "bytes each", ["pagepass", "nginx"]),
+    "file-size": Race(partial(runs, file_size), "MiB after 4 GiB", ["pagepass"]),
+    "listing": Race(partial(runs, listing), "us p99", ["pagepass"]),
 }
 
 
@@ -196,20 +220,15 @@ def main() -> None:
     parser = rig.arguments(__doc__, RACES)
     parser.add_argument("--servers", nargs="+", help="entrants, such as nginx 'pagepass --flag'")
     parser.add_argument("--congestion", help="race under this one, such as reno; needs root")
+    parser.set_defaults(rounds=15, seconds=0.25)
     options = parser.parse_args()
-    ours = rig.pagepass(options.pagepass)
+    options.pagepass = rig.pagepass(options.pagepass)
     if options.congestion:
         under(options.congestion)
-
-    def measure(race: Race, name: str) -> Sample:
-        (WORK / "access.log").unlink(missing_ok=True)
-        return race.measure(Run(name, ours, options.seconds))
-
     for title in options.workloads:
         race = RACES[title]
         entrants = options.servers or race.entrants
-        medians = rig.race(entrants, options.rounds, functools.partial(measure, race))
-        rig.report(title, medians, race.cost, entrants[1:])
+        rig.report(title, race.measure(entrants, options), race.cost, entrants[1:])
 
 
 if __name__ == "__main__":

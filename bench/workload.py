@@ -46,13 +46,22 @@ class Workload(NamedTuple):
                 if client.getresponse().read() != (ROOT / path[1:]).read_bytes():
                     raise SystemExit(f"wrong body for {path}")
 
+    def warm_up(self, port: int) -> None:
+        """Asks for about every file a few times, as far as three seconds allow."""
+        subprocess.check_output(self.command(port, min(0.15 + self.files / 6000, 3)))
+
     def measure(self, pid: int, port: int, seconds: float) -> Sample:
-        """Warms a server up, loads it, and charges its CPU time to the responses received."""
-        subprocess.check_output(self.command(port, 1 if self.files > 1 else 0.15))
+        """Warms a server up, and takes a sample."""
+        self.warm_up(port)
+        sample = self.sample(pid, port, seconds)
+        self.check_bodies(port)
+        return sample
+
+    def sample(self, pid: int, port: int, seconds: float) -> Sample:
+        """Loads a server, and charges its CPU time to the responses received."""
         cpu, machine = cpu_seconds(pid), machine_seconds()
         output = subprocess.check_output(self.command(port, seconds))
         cpu, machine = cpu_seconds(pid) - cpu, machine_seconds() - machine
-        self.check_bodies(port)
         _, received, elapsed, p99 = map(float, output.split())
         responses = received / self.size
         return {

@@ -120,6 +120,7 @@ pub fn syntax(document: &Document<'_>, error: &toml::de::Error) -> Failure {
     let pair = line.split_once('=').map(|(key, value)| (key.trim(), value.trim()));
     let remedy = match pair {
         _ if error.message().contains("duplicate") => "keep one; a list of tables takes [[name]]",
+        _ if line.contains('\u{a0}') => "replace the no-break space with a plain one",
         _ if line.contains(['“', '”', '‘', '’']) => "use straight quotes",
         _ if line.starts_with([';', '/']) => "start a comment with #",
         _ if line.contains('\\') => "put text with backslashes in 'single quotes'",

@@ -73,6 +73,9 @@ pub trait Service: Sized + 'static {
     /// No more connections will be accepted: finish the open ones.
     fn drain(&mut self, reactor: &mut Reactor<Self>);
 
+    /// The loop is ending, perhaps with connections that the drain did not wait for.
+    fn stop(&mut self, _: &mut Reactor<Self>) {}
+
     /// The open connections, by which the load is balanced and the end of a drain is seen.
     fn connections(&self) -> usize;
 }

@@ -57,7 +57,7 @@ impl<S: Service> Loop<S> {
             std::mem::swap(&mut woken, &mut self.reactor.again);
             for event in events.drain(..) {
                 if self.dispatch(event).is_break() {
-                    return;
+                    return self.service.stop(&mut self.reactor);
                 }
             }
             let reactor = &mut self.reactor;

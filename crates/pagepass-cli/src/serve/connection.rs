@@ -119,6 +119,9 @@ impl Connection {
         let stays = self.phase == Phase::Open && self.protocol.time_out(link, &self.input, context);
         if stays {
             context.reactor.again(link.token);
+        } else if link.wait == Wait::Idle && link.is_flushed() && !link.transport.is_plain() {
+            // For close_notify. The connection goes whether or not that can be sent.
+            let _ = link.transport.finish();
         }
         stays
     }

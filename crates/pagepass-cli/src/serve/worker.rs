@@ -202,6 +202,11 @@ impl Service for Worker {
         self.drive_all();
     }
 
+    fn stop(&mut self, reactor: &mut Reactor<Self>) {
+        let context = &mut Context { reactor, local: &mut self.local };
+        self.connections.iter_mut().for_each(|(_, connection)| connection.abandon(context));
+    }
+
     fn connections(&self) -> usize {
         self.connections.len()
     }

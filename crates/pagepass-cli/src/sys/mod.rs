@@ -4,7 +4,7 @@
 
 pub mod copy;
 pub mod http2;
+pub mod inherit;
 pub mod relay;
-pub mod ship;
 pub mod socket;
 pub mod tls;

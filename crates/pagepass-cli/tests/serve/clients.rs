@@ -85,9 +85,8 @@ fn httplint_finds_no_fault() {
         lint.stdin.take().unwrap().write_all(response).unwrap();
         String::from_utf8(lint.wait_with_output().unwrap().stdout).unwrap()
     };
-    assert!(
-        lint(b"HTTP/1.1 200 OK\r\nETag: unquoted\r\nContent-Length: 0\r\n\r\n").contains("[BAD]")
-    );
+    let is_faulty = |notes: &str| notes.contains("[BAD]") || notes.contains("doesn't");
+    assert!(is_faulty(&lint(b"HTTP/1.1 200 OK\r\nETag: unquoted\r\nContent-Length: 0\r\n\r\n")));
     for (path, field) in [
         ("/d/a.html", "A: b"),
         ("/F", "Range: bytes=1-2"),
@@ -100,7 +99,7 @@ fn httplint_finds_no_fault() {
     ] {
         let notes =
             lint(&server.connect().begin("GET", path, &[field, "Connection: close"]).rest());
-        assert!(!notes.is_empty() && !notes.contains("[BAD]"), "{path} {field}\n{notes}");
+        assert!(!notes.is_empty() && !is_faulty(&notes), "{path} {field}\n{notes}");
     }
 }
 

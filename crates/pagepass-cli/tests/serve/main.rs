@@ -9,6 +9,7 @@ mod lifecycle;
 mod limits;
 mod listing;
 mod paths;
+mod process;
 mod sites;
 mod support;
 mod tls;

@@ -143,7 +143,7 @@ impl Document {
                 if varies {
                     field::push(text, "Vary", "Accept-Encoding");
                 }
-                site.headers.push_matching(path, text);
+                site.headers.push_matching(path, Status::OK, text);
             }))
         };
         let mut siblings = [None, None, None];

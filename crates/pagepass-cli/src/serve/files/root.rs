@@ -104,7 +104,9 @@ impl OpenRoot {
             storage.filter(|storage| storage.is_local()).ok_or(Errno::AGAIN)
         };
         let storage = match (local(path, *CACHED), memchr::memrchr(b'/', path)) {
-            (Err(Errno::AGAIN), Some(slash)) => local(path, cached(local(&path[..slash], *CACHED)?))?,
+            (Err(Errno::AGAIN), Some(slash)) => {
+                local(path, cached(local(&path[..slash], *CACHED)?))?
+            }
             (storage, _) => storage?,
         };
         Ok((self.resolve(path, READ, cached(storage))?, storage))

@@ -86,7 +86,11 @@ pub fn answer<'a>(
         exchange.response.status,
         Status::OK | Status::PARTIAL_CONTENT | Status::NOT_MODIFIED
     ) {
-        site.headers.push_matching(exchange.path, &mut exchange.response.extra);
+        site.headers.push_matching(
+            exchange.path,
+            exchange.response.status,
+            &mut exchange.response.extra,
+        );
     }
     Ok(None)
 }

@@ -7,6 +7,7 @@ mod site;
 
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use pagepass::{FileSender, Method};
@@ -68,6 +69,8 @@ impl Options {
             merged.value.inherit(&file);
             (merged.value.hosts, merged.value.path) = (file.value.hosts, file.value.path);
             (merged.value.site, merged.place) = (file.value.site, file.place);
+        } else if self.mount.is_empty() && self.vhost.is_empty() {
+            merged.value.root.get_or_insert(".".into());
         }
         Ok(merged)
     }
@@ -76,10 +79,15 @@ impl Options {
     fn anchor(&mut self, config: &Path) {
         let log =
             self.access_log.as_mut().filter(|path| !matches!(path.to_str(), Some("-" | "off")));
-        let paths =
-            [self.root.as_mut(), self.token_file.as_mut(), self.password_file.as_mut(), log];
+        let paths = [
+            self.root.as_mut(),
+            self.token_file.as_mut(),
+            self.password_file.as_mut(),
+            self.upgrade_socket.as_mut(),
+            log,
+        ];
         let of_acme = [self.acme_cacert.as_mut(), self.acme_state.as_mut()];
-        let paths = paths.into_iter().chain(of_acme).flatten();
+        let paths = paths.into_iter().chain(of_acme).flatten().chain(&mut self.sandbox_read);
         paths
             .chain(&mut self.tls_cert)
             .chain(&mut self.tls_key)
@@ -94,6 +102,24 @@ impl Options {
     pub fn log_path(&self) -> Option<PathBuf> {
         let default = || std::io::stderr().is_terminal().then(|| "-".into());
         self.access_log.clone().or_else(default).filter(|path| path != Path::new("off"))
+    }
+
+    /// The same, unless it is stderr.
+    pub fn log_file(&self) -> Option<PathBuf> {
+        self.log_path().filter(|path| path != Path::new("-"))
+    }
+
+    /// Each site's root, and whether it takes uploads.
+    pub fn roots(&self) -> Vec<(PathBuf, bool)> {
+        let sites = site_options(self, &Place::default()).into_iter();
+        sites.filter_map(|site| Some((site.value.root?, site.value.upload == Some(true)))).collect()
+    }
+
+    /// Every token file and password file.
+    pub fn secret_files(&self) -> impl Iterator<Item = &Path> {
+        let all = std::iter::once(self).chain(self.site.iter().map(|site| &site.value));
+        all.flat_map(|options| [options.token_file.as_deref(), options.password_file.as_deref()])
+            .flatten()
     }
 }
 
@@ -146,7 +172,7 @@ impl Settings {
             cache: CacheLimits {
                 bytes: options.cache_size.map_or(128 << 20, |size| size.0),
                 descriptors: (descriptors / 4 / workers).min(MOST_CACHED_FILES),
-                watches: options.cache_watches.unwrap_or_else(|| users_watches() / 4) / workers,
+                watches: options.cache_watches.unwrap_or(*USERS_WATCHES / 4) / workers,
             },
             compressed: Compressed::new(
                 options.compress_cache_size.map_or(64 << 20, |size| size.0),
@@ -163,44 +189,45 @@ impl Settings {
 }
 
 fn sites(top: &Located<Options>) -> Result<Sites, Failure> {
-    let mut all = top.site.clone();
-    for site in &all {
+    for site in &top.site {
         if let Some(key) = site.server_wide().or((!site.site.is_empty()).then(|| "site".into())) {
             return Err(site.place.failure(format_args!(
                 "{key} is for the whole server (move it up under [serve])"
             )));
         }
     }
-    let at = |root: &str, options| Located {
-        value: Options { root: Some(root.into()), ..options },
-        place: top.place.clone(),
-    };
-    all.extend(top.mount.iter().map(|pair| {
-        at(&pair.value, Options { path: Some(pair.name.clone()), ..Options::default() })
-    }));
-    all.extend(top.vhost.iter().map(|pair| {
-        at(&pair.value, Options { hosts: vec![pair.name.clone()], ..Options::default() })
-    }));
-    if top.root.is_some() {
-        all.insert(
-            0,
-            at(
-                "",
-                Options { hosts: top.hosts.clone(), path: top.path.clone(), ..Options::default() },
-            ),
-        );
-        all[0].value.root.clone_from(&top.root);
-    } else if all.is_empty() && !top.place.is_in_file() {
-        all.push(at(".", Options::default()));
-    } else if all.is_empty() {
+    let all = site_options(top, &top.place);
+    if all.is_empty() {
         return Err(top.place.failure("there is nothing to serve (add root = \"DIR\")"));
     }
-    let sites = all.into_iter().enumerate().map(|(id, Located { mut value, place })| {
-        inherit_root(&mut value, top);
-        value.inherit(top);
-        Ok((Site::new(id, value, &place)?, place))
-    });
-    Sites::new(sites.collect::<Result<Vec<(Site, Place)>, Failure>>()?)
+    let sites = all
+        .into_iter()
+        .enumerate()
+        .map(|(id, site)| Ok((Site::new(id, site.value, &site.place)?, site.place)));
+    Sites::new(sites.collect::<Result<_, Failure>>()?)
+}
+
+/// The whole settings of each site: the top-level root, the tables, the mounts and the hosts.
+fn site_options(top: &Options, place: &Place) -> Vec<Located<Options>> {
+    let site = |root: &Path, hosts, path| Located {
+        value: Options { root: Some(root.into()), hosts, path, ..Options::default() },
+        place: place.clone(),
+    };
+    let mut all: Vec<_> = (top
+        .root
+        .iter()
+        .map(|root| site(root, top.hosts.clone(), top.path.clone())))
+    .chain(top.site.iter().cloned())
+    .chain(
+        top.mount.iter().map(|pair| site(pair.value.as_ref(), Vec::new(), Some(pair.name.clone()))),
+    )
+    .chain(top.vhost.iter().map(|pair| site(pair.value.as_ref(), vec![pair.name.clone()], None)))
+    .collect();
+    for site in &mut all {
+        inherit_root(&mut site.value, top);
+        site.value.inherit(top);
+    }
+    all
 }
 
 /// A site without a root changes the settings for a part of the top-level root.
@@ -209,8 +236,9 @@ fn inherit_root(site: &mut Options, top: &Options) {
     site.root = site.root.take().or_else(|| Some(top.root.as_ref()?.join(below)));
 }
 
-fn users_watches() -> usize {
+/// Read once, since the sandbox hides it from a reload.
+static USERS_WATCHES: LazyLock<usize> = LazyLock::new(|| {
     let limit = std::fs::read_to_string("/proc/sys/fs/inotify/max_user_watches");
     // 8,192 is the least that the kernel sets by itself.
     limit.ok().and_then(|limit| limit.trim().parse().ok()).unwrap_or(8192)
-}
+});

@@ -238,6 +238,18 @@ options! {
         /// Answer 200 at this URL path, for load balancers
         #[arg(value_name = "/PATH")]
         health: Option<String>,
+        /// Take over the listeners of the server that answers on this Unix socket, then answer on it
+        #[arg(value_name = "PATH")]
+        upgrade_socket: Option<PathBuf>,
+        /// Become this user once the ports are bound
+        #[arg(value_name = "USER[:GROUP]")]
+        user: Option<String>,
+        /// Let the sandbox read this folder too; repeatable
+        #[arg(value_name = "DIR")]
+        sandbox_read: Vec<PathBuf>,
+        ;
+        /// Confine the process with Landlock to the places that the settings name
+        sandbox,
     }
 }
 

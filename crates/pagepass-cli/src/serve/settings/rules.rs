@@ -117,7 +117,8 @@ pub struct HeaderRules(pub Vec<HeaderRule>);
 
 impl HeaderRules {
     /// Appends the fields for `path`, except those that `out` has. `Vary` is a list, so it adds up.
-    pub fn push_matching(&self, path: &[u8], out: &mut Vec<u8>) {
+    /// An error gets no rule about caching, or a 404 would be kept for as long as the file.
+    pub fn push_matching(&self, path: &[u8], status: Status, out: &mut Vec<u8>) {
         let matching =
             self.0.iter().filter(|rule| rule.glob.as_ref().is_none_or(|glob| glob.matches(path)));
         let matching: Vec<_> = matching.collect();
@@ -125,7 +126,9 @@ impl HeaderRules {
             let names = |name: &[u8]| name.eq_ignore_ascii_case(rule.name.as_bytes());
             let overruled = matching[at + 1..].iter().any(|later| names(later.name.as_bytes()));
             let present = !names(b"vary") && field::lines(out).any(|(name, _)| names(name));
-            if !overruled && !present && !rule.value.is_empty() {
+            let misleads =
+                status >= Status::BAD_REQUEST && (names(b"cache-control") || names(b"expires"));
+            if !overruled && !present && !misleads && !rule.value.is_empty() {
                 field::push(out, &rule.name, &rule.value);
             }
         }

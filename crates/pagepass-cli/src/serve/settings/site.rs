@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use pagepass_http::{Status, http1, mime, path};
 
+use rustix::fs::Access;
+
 use super::credentials::Credentials;
 use super::options::Options;
 use super::rules::{HeaderRules, Redirect};
@@ -115,6 +117,18 @@ impl Site {
             private,
             upload: upload.then(|| options.max_upload.map_or(1 << 40, |size| size.0)),
             prefix,
+        })
+    }
+
+    /// Whether this process, as the user that it now is, may do what the site is for.
+    pub fn check_access(&self) -> Result<(), Failure> {
+        let (verb, access) = match self.upload {
+            Some(_) => ("take uploads in", Access::EXEC_OK | Access::WRITE_OK),
+            None => ("serve", Access::EXEC_OK),
+        };
+        rustix::fs::access(&self.root.path, access).map_err(|errno| {
+            Failure::cannot(format_args!("{verb} {}", self.root.path.display()), errno)
+                .remedy("give the server's user the right")
         })
     }
 

@@ -208,7 +208,11 @@ impl Upload {
     }
 
     fn with_rules(&self, mut response: Response) -> Response {
-        self.target.site.headers.push_matching(&self.target.path, &mut response.extra);
+        self.target.site.headers.push_matching(
+            &self.target.path,
+            response.status,
+            &mut response.extra,
+        );
         response
     }
 }

@@ -56,7 +56,7 @@ impl Exchange<'_> {
             self.response.field("Vary", "Accept");
         }
         self.response.field("Cache-Control", "no-cache");
-        self.site.headers.push_matching(self.path, &mut self.response.extra);
+        self.site.headers.push_matching(self.path, Status::OK, &mut self.response.extra);
         Ok(())
     }
 

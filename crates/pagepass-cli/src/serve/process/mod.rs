@@ -1,0 +1,6 @@
+//! The server as a process: its user, its confinement, its supervisor, and its successor.
+
+pub mod sandbox;
+pub mod systemd;
+pub mod upgrade;
+pub mod user;
