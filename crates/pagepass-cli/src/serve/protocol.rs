@@ -100,8 +100,11 @@ impl Protocol {
     }
 }
 
-/// By the client's first bytes (RFC 9113, section 3.3). `None` until they tell.
-fn speaks_http2(_link: &Link, input: &[u8]) -> Option<bool> {
+/// By ALPN under TLS, else by the client's first bytes (RFC 9113, section 3). `None` until they tell.
+fn speaks_http2(link: &Link, input: &[u8]) -> Option<bool> {
+    if !link.transport.is_plain() {
+        return (!input.is_empty()).then(|| link.transport.alpn() == Some(b"h2"));
+    }
     match input.get(..TELLING) {
         Some(start) => Some(PREFACE.starts_with(start)),
         None => (!PREFACE.starts_with(input)).then_some(false),

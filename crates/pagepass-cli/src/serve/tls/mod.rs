@@ -19,7 +19,7 @@ use self::shelf::Shelf;
 use crate::failure::{Failure, say};
 
 /// ALPN names, best first.
-const PROTOCOLS: &[&[u8]] = &[b"http/1.1", b"http/1.0", ACME_PROTOCOL];
+const PROTOCOLS: &[&[u8]] = &[b"h2", b"http/1.1", b"http/1.0", ACME_PROTOCOL];
 
 /// What the workers need.
 pub struct Https {

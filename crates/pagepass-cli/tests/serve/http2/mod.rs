@@ -1,9 +1,11 @@
 //! HTTP/2.
 
+mod browser;
 mod client;
 mod handler;
 mod lifecycle;
 mod limits;
 mod programs;
+mod secure;
 mod streams;
 mod ways;

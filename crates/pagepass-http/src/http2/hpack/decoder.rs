@@ -32,7 +32,7 @@ pub enum DecodeError {
 pub struct FieldList {
     bytes: Vec<u8>,
     /// Where each field's name starts, its value starts, and its value ends.
-    bounds: Vec<[u32; 3]>,
+    bounds: Vec<[usize; 3]>,
 }
 
 impl FieldList {
@@ -47,7 +47,7 @@ impl FieldList {
     }
 
     pub(in crate::http2) fn get(&self, index: usize) -> (&[u8], &[u8]) {
-        let [name, value, end] = self.bounds[index].map(|bound| bound as usize);
+        let [name, value, end] = self.bounds[index];
         (&self.bytes[name..value], &self.bytes[value..end])
     }
 }
@@ -84,7 +84,7 @@ impl Decoder {
                 0x20.. => return Err(DecodeError::BadSizeUpdate),
                 _ => self.literal(&mut block, 4, &mut fields.bytes)?,
             };
-            fields.bounds.push([start, value_start, fields.bytes.len()].map(|bound| bound as u32));
+            fields.bounds.push([start, value_start, fields.bytes.len()]);
             if fields.size() > limit {
                 return Err(DecodeError::TooLarge);
             }
