@@ -97,10 +97,9 @@ impl<S: Service> Acceptor<S> {
             // The kernel gives out the lowest free number, so a high one means that few are left.
             let is_last = |fd: &OwnedFd| fd.as_raw_fd() >= self.ceiling;
             let is_short = self.short_until.is_some_and(|until| reactor.now < until);
-            let accepted = match is_short.then(|| rustix::io::dup(listener)) {
-                Some(Ok(probe)) if is_last(&probe) => Err(Errno::MFILE),
-                _ => listener.accept(),
-            };
+            let has_room =
+                !is_short || rustix::io::dup(listener).is_ok_and(|probe| !is_last(&probe));
+            let accepted = if has_room { listener.accept() } else { Err(Errno::MFILE) };
             if accepted.as_ref().map_or_else(|&errno| errno == Errno::MFILE, |(fd, _)| is_last(fd))
             {
                 self.short_until = Some(reactor.now + COMPLAINT_GAP);

@@ -87,10 +87,10 @@ fn httplint_finds_no_fault() {
     };
     let is_faulty = |notes: &str| notes.contains("[BAD]") || notes.contains("doesn't");
     assert!(is_faulty(&lint(b"HTTP/1.1 200 OK\r\nETag: unquoted\r\nContent-Length: 0\r\n\r\n")));
+    // Not a multipart reply: httplint wants a Content-Range there, which RFC 9110 forbids.
     for (path, field) in [
         ("/d/a.html", "A: b"),
         ("/F", "Range: bytes=1-2"),
-        ("/F", "Range: bytes=1-2,4-5"),
         ("/F", "Range: bytes=99-"),
         ("/F", "If-None-Match: *"),
         ("/d", "A: b"),

@@ -95,10 +95,11 @@ impl OpenRoot {
         let cached =
             |storage| if storage == Storage::Memory { ResolveFlags::empty() } else { *CACHED };
         match self.resolve(path, READ, cached(self.storage) | ResolveFlags::NO_XDEV) {
-            Err(Errno::XDEV) => {}
+            // With `CACHED`, crossing a mount gives EAGAIN too.
+            Err(Errno::XDEV | Errno::AGAIN) => {}
             opened => return Ok((opened?, self.storage)),
         }
-        // Another mount. A real open would wait for a remote server even if the path is cached.
+        // Perhaps another mount. A real open would wait for a remote server even if the path is cached.
         let local = |path, how| {
             let storage = Storage::recall(self.resolve(path, PLACE, how)?);
             storage.filter(|storage| storage.is_local()).ok_or(Errno::AGAIN)
