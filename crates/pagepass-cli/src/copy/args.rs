@@ -10,6 +10,7 @@ use super::options::{Existing, Follow, Options, Preserve, When};
 use crate::failure::Failure;
 use crate::rate;
 
+const DEFAULT_JOBS: u16 = 4;
 const MOST_JOBS: u16 = 256;
 
 #[derive(clap::Args)]
@@ -99,7 +100,7 @@ pub struct Args {
     /// For a database in backup mode: take each file's first length, and let files vanish
     #[arg(long)]
     allow_changing: bool,
-    /// Files, or parts of one, to copy at once [default: twice the cores, from 4 to 16]
+    /// Threads or connections [default: a thread per core, 16 if they wait; 4 connections]
     #[arg(short, long, value_name = "N")]
     #[arg(value_parser = clap::value_parser!(u16).range(1..=i64::from(MOST_JOBS)))]
     jobs: Option<u16>,
@@ -158,7 +159,6 @@ impl Args {
 
     pub fn options(&self) -> Result<Options, Failure> {
         let recursive = self.recursive || self.archive;
-        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
         let options = Options {
             recursive,
             follow: match () {
@@ -187,7 +187,8 @@ impl Args {
             allow_changing: self.allow_changing,
             dry_run: self.dry_run,
             verbose: self.verbose || self.dry_run,
-            jobs: self.jobs.map_or_else(|| (2 * cores()).clamp(4, 16), usize::from),
+            jobs: self.jobs.unwrap_or(DEFAULT_JOBS).into(),
+            jobs_are_fixed: self.jobs.is_some(),
             rate: self.rate_limit,
         };
         check_sharing(&options)?;

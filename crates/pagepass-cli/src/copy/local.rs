@@ -16,7 +16,7 @@ use super::options::Follow;
 use super::report::Console;
 use super::target::{Dir, Origin, Slot, Target};
 use super::total::while_adding;
-use super::walk::{Exclude, Folder, Sink, Walk};
+use super::walk::{Exclude, Folder, Sink, Threads, Walk};
 use crate::failure::Failure;
 
 struct Local<'a> {
@@ -38,7 +38,13 @@ pub fn copy(
     let rounds = rounds(sources, landing.rename.as_deref());
     let root = Target::open(landing, sources, Origin::Local, options.clone(), report.clone())?;
     let sink = Local { engine, enclosing: enclosing(root.fd()), landed: Mutex::default() };
-    let walk = Walk { sink: &sink, options, exclude, report, threads: options.jobs };
+    let walk = Walk {
+        sink: &sink,
+        options,
+        exclude,
+        report,
+        threads: Threads::for_jobs(options.jobs_are_fixed.then_some(options.jobs)),
+    };
     let work = || {
         for round in rounds {
             walk.run(round, Arc::clone(&root), Arc::clone(&root.place));

@@ -27,7 +27,10 @@ pub struct Options {
     pub allow_changing: bool,
     pub dry_run: bool,
     pub verbose: bool,
+    /// Connections, or parts of a file, at once.
     pub jobs: usize,
+    /// `jobs` was given, and holds for a walk's threads too.
+    pub jobs_are_fixed: bool,
     pub rate: Option<u64>,
 }
 

@@ -11,7 +11,7 @@ use super::fault::Result;
 use super::landing::rounds;
 use super::options::{Options, Preserve};
 use super::report::{Event, Report, Voice};
-use super::walk::{self, Exclude, Folder, Sink, Walk};
+use super::walk::{self, Exclude, Folder, Sink, Threads, Walk};
 
 #[derive(Default)]
 struct Adder {
@@ -32,7 +32,13 @@ pub fn while_adding<T>(
     let add = || {
         let options = Options { preserve: Preserve::default(), ..options.clone() };
         let report = Report::new(&options, Arc::new(Silence));
-        let walk = Walk { sink: &adder, options: &options, exclude, report: &report, threads: 1 };
+        let walk = Walk {
+            sink: &adder,
+            options: &options,
+            exclude,
+            report: &report,
+            threads: Threads::exactly(1),
+        };
         walk.run(rounds(sources, None).concat(), (), Place::root(Path::new(""), None));
         if !adder.is_closed() {
             found(adder.bytes.load(Relaxed));

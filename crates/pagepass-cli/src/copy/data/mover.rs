@@ -183,6 +183,15 @@ impl Mover {
         output: &Output<'_>,
     ) -> Result<()> {
         let (options, size) = (&engine.options, source.meta.size);
+        // Most files: one piece, with nothing to skip, share or note.
+        if size <= super::SMALLEST_PIECE
+            && !source.meta.has_holes()
+            && !options.allow_changing
+            && !needs_memory(engine)
+        {
+            self.range(engine, source, output, 0..size)?;
+            return source.check();
+        }
         if !source.meta.has_holes() {
             engine.preallocate(output, size);
         }

@@ -32,7 +32,7 @@ pub use stage::{is_work_name, part_name};
 
 use self::attributes::Attributes;
 use self::journal::{Journal, digest};
-use super::entry::{Entry, Meta, Name, Place};
+use super::entry::{Entry, Meta, Name, Place, Time};
 use super::fault::{Blame, Result};
 use super::landing::{Landing, or_dot};
 use super::options::Options;
@@ -176,5 +176,15 @@ impl Target {
 }
 
 fn pairing(source: &Meta, copy: &Meta) -> u128 {
-    digest(&[&source.fingerprint(), &copy.fingerprint()])
+    let nanos = |(seconds, nanos): Time| {
+        (seconds as u64).wrapping_mul(1_000_000_000).wrapping_add(nanos.into())
+    };
+    let of_source =
+        [source.id.0, source.id.1, source.size, nanos(source.modified), nanos(source.changed)];
+    let of_copy = [copy.id.1, copy.size, nanos(copy.changed)];
+    // This runs for every file, so it is kept to one block of BLAKE3.
+    let words: [u64; 8] =
+        std::array::from_fn(|i| if i < 5 { of_source[i] } else { of_copy[i - 5] });
+    let hash = blake3::hash(words.map(u64::to_le_bytes).as_flattened());
+    u128::from_le_bytes(*hash.as_bytes().first_chunk().expect("32 bytes"))
 }

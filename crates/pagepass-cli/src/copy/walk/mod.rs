@@ -15,8 +15,8 @@ use rustix::fs::{CWD, FileType, Mode, OFlags, RawDir, openat, readlinkat};
 use rustix::io::Errno;
 
 pub use exclude::Exclude;
-pub use pool::thread;
 use pool::{Pool, Worker};
+pub use pool::{Threads, thread};
 
 use super::entry::{Entry, FileId, Meta, Name, Place, Xattrs};
 use super::fault::{Blame, Fault, Result};
@@ -118,7 +118,7 @@ pub struct Walk<'a, S> {
     pub options: &'a Options,
     pub exclude: &'a Exclude,
     pub report: &'a Report,
-    pub threads: usize,
+    pub threads: Threads,
 }
 
 impl<S: Sink> Walk<'_, S> {
@@ -126,10 +126,12 @@ impl<S: Sink> Walk<'_, S> {
     pub fn run(&self, operands: Vec<Name>, dir: S::Dir, place: Arc<Place>) {
         let follows = self.options.follow != Follow::Never;
         let root = Folder { dir, place, fd: None, id: (0, 0), depth: 0, follows, parent: None };
-        let threads = if self.options.recursive { usize::MAX } else { operands.len() };
+        let useful = if self.options.recursive { usize::MAX } else { operands.len() };
+        let Threads { least, most } = self.threads;
+        let threads = Threads { least: least.min(useful), most: most.min(useful) };
         let unknown = |name| Listed { name, kind: FileType::Unknown, inode: 0 };
         let first = Task::Visit(Arc::new(root), operands.into_iter().rev().map(unknown).collect());
-        Pool::run(self.threads.min(threads), first, |worker| {
+        Pool::run(threads, first, |worker| {
             let mut state = S::State::default();
             while let Some(task) = worker.next() {
                 let (folder, batch) = match task {
