@@ -16,8 +16,8 @@ const MOST_JOBS: u16 = 256;
 #[derive(clap::Args)]
 #[command(args_override_self = true)]
 pub struct Args {
-    /// The sources, then the destination
-    #[arg(value_name = "PATH", required = true)]
+    /// The sources, then the destination. One side may be [USER@]HOST:PATH, or the sources URLs
+    #[arg(value_name = "PATH", required_unless_present = "far_end")]
     paths: Vec<PathBuf>,
     /// Copy every source into DIR
     #[arg(short, long, value_name = "DIR", conflicts_with = "no_target_directory")]
@@ -119,6 +119,8 @@ pub struct Args {
     #[arg(long)]
     pub json: bool,
 
+    #[command(flatten)]
+    pub remote: super::remote::Args,
     #[command(flatten)]
     pub download: super::download::Args,
 }

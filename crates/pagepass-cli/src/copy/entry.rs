@@ -12,6 +12,15 @@ use rustix::io::Result;
 /// Seconds and nanoseconds since 1970.
 pub type Time = (i64, u32);
 
+pub fn nanos((seconds, nanos): Time) -> i128 {
+    i128::from(seconds) * 1_000_000_000 + i128::from(nanos)
+}
+
+/// In nanoseconds since 1970.
+pub fn now() -> i128 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_nanos() as i128)
+}
+
 /// A device and an inode.
 pub type FileId = (u64, u64);
 

@@ -1,9 +1,8 @@
 //! A copy within this machine: the walk's findings go straight to the target.
 
-use std::collections::HashSet;
 use std::ffi::CStr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use rustix::fs::OFlags;
 
@@ -23,8 +22,6 @@ struct Local<'a> {
     engine: &'a Engine,
     /// The destination directory and all above it. Copying one of them would never end.
     enclosing: Vec<FileId>,
-    /// The operands that are not directories, by their new names.
-    landed: Mutex<HashSet<Box<CStr>>>,
 }
 
 pub fn copy(
@@ -37,7 +34,7 @@ pub fn copy(
     let landing = Landing::find(&operands.destination, operands.aim)?;
     let rounds = rounds(sources, landing.rename.as_deref());
     let root = Target::open(landing, sources, Origin::Local, options.clone(), report.clone())?;
-    let sink = Local { engine, enclosing: enclosing(root.fd()), landed: Mutex::default() };
+    let sink = Local { engine, enclosing: enclosing(root.fd()) };
     let walk = Walk {
         sink: &sink,
         options,
@@ -46,17 +43,13 @@ pub fn copy(
         threads: Threads::for_jobs(options.jobs_are_fixed.then_some(options.jobs)),
     };
     let work = || {
-        for round in rounds {
-            walk.run(round, Arc::clone(&root), Arc::clone(&root.place));
-        }
+        walk.run(rounds, || Arc::clone(&root), &root.place);
         root.target.finish();
     };
-    if console.is_watched() {
-        let work = || console.watch(|| report.counts.position(), work);
-        while_adding(sources, options, exclude, |total| console.set_total(total), work);
-    } else {
-        work();
-    }
+    let found = console.is_watched().then_some(|total| console.set_total(total));
+    while_adding(sources, options, exclude, found, || {
+        console.watch(|| report.counts.position(), work)
+    });
     Ok(())
 }
 
@@ -74,16 +67,6 @@ fn enclosing(dir: BorrowedFd<'_>) -> Vec<FileId> {
 }
 
 impl Local<'_> {
-    /// Refuses to let one operand overwrite another, as `a/x b/x DIR` would.
-    fn claim_name(&self, entry: &Entry) -> Result<()> {
-        let name = &entry.name;
-        if name.operand.is_some() && !self.landed.lock().unwrap().insert(name.to.as_c_str().into())
-        {
-            return Err(Fault::source("copy", "an earlier source has the same name"));
-        }
-        Ok(())
-    }
-
     /// Leaves a copy that an interrupted run finished. Gives the slot back if it fails `--verify`.
     fn keep(&self, mover: &mut Mover, slot: Slot, source: &Source) -> Result<Option<Slot>> {
         let mut hash = None;
@@ -125,7 +108,6 @@ impl Sink for Local<'_> {
         entry: &Entry,
         opened: Option<OwnedFd>,
     ) -> Result<()> {
-        self.claim_name(entry)?;
         let Some(mut slot) = at.dir.admit(entry)? else { return Ok(()) };
         let fd = opened.map_or_else(|| at.open(&entry.name, entry.meta.kind()), Ok)?;
         let source = Source::new(fd, entry.meta, self.engine);
@@ -140,7 +122,6 @@ impl Sink for Local<'_> {
     }
 
     fn node(&self, at: &Folder<Arc<Dir>>, entry: &Entry, text: &CStr) -> Result<()> {
-        self.claim_name(entry)?;
         at.dir.node(entry, text)
     }
 }

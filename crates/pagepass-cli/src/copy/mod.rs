@@ -1,7 +1,8 @@
 //! `pagepass copy`.
 //!
 //! [`walk`] finds the sources, [`target`] builds and names the copies, [`data`] moves the bytes
-//! and [`report`] tells of it all. [`local`] joins them in one process.
+//! and [`report`] tells of it all. [`local`] joins them in one process, [`remote`] across two
+//! machines, and [`download`] fills the target from a web server.
 
 mod args;
 mod data;
@@ -11,6 +12,7 @@ mod fault;
 mod landing;
 mod local;
 mod options;
+mod remote;
 mod report;
 mod target;
 mod total;
@@ -28,16 +30,22 @@ use crate::failure::Failure;
 use crate::reactor::raise_descriptor_limit;
 
 pub fn run(args: Args) -> Result<(), Failure> {
+    raise_descriptor_limit();
+    if args.remote.far_end {
+        return remote::far::run();
+    }
     let (operands, options) = (args.operands()?, Arc::new(args.options()?));
     let exclude = Exclude::new(&options.exclude)?;
     let console = Arc::new(Console::new(&args)?);
     let report = Report::new(&options, console.clone());
     let engine = Engine::new(options, report);
-    raise_descriptor_limit();
+    let mut extra = serde_json::Map::new();
     if download::is_asked(&operands, &args.download)? {
         download::run(&args.download, &operands, &engine, &console)?;
+    } else if let Some(route) = remote::Route::of(&operands)? {
+        extra = remote::run(&args.remote, &route, &engine, &exclude, &console)?;
     } else {
         local::copy(&operands, &engine, &exclude, &console)?;
     }
-    console.conclude(&engine.report, serde_json::Map::new())
+    console.conclude(&engine.report, extra)
 }

@@ -25,9 +25,10 @@ pub fn while_adding<T>(
     sources: &[PathBuf],
     options: &Options,
     exclude: &Exclude,
-    found: impl FnOnce(u64) + Send,
+    found: Option<impl FnOnce(u64) + Send>,
     work: impl FnOnce() -> T,
 ) -> T {
+    let Some(found) = found else { return work() };
     let adder = Adder::default();
     let add = || {
         let options = Options { preserve: Preserve::default(), ..options.clone() };
@@ -39,7 +40,7 @@ pub fn while_adding<T>(
             report: &report,
             threads: Threads::exactly(1),
         };
-        walk.run(rounds(sources, None).concat(), (), Place::root(Path::new(""), None));
+        walk.run(rounds(sources, None), || (), &Place::root(Path::new(""), None));
         if !adder.is_closed() {
             found(adder.bytes.load(Relaxed));
         }

@@ -3,8 +3,10 @@
 mod data;
 mod download;
 mod failures;
+mod network;
 mod operands;
 mod resume;
 mod scene;
+mod sshd;
 mod tree;
 mod trees;

@@ -56,7 +56,7 @@ impl Engine {
         }
     }
 
-    fn piece_len(&self) -> u64 {
+    pub fn piece_len(&self) -> u64 {
         (self.step() as u64).next_multiple_of(SMALLEST_PIECE)
     }
 

@@ -17,10 +17,12 @@ use crate::copy::fault::{Blame, Result};
 use crate::copy::options::Existing;
 use crate::copy::report::Count;
 use crate::copy::xattr::{Holder, path_through};
-use crate::sys::copy::close;
+use crate::sys::copy::{close, start_writeback};
 
 /// Smaller files are copied again rather than resumed.
-const RESUMABLE: u64 = 1 << 20;
+pub const RESUMABLE: u64 = 1 << 20;
+/// Where the copy is synced, the disk is given this much at a time to work on meanwhile.
+const WRITEBACK: u64 = 8 << 20;
 const READ_WRITE: u32 = 0o600;
 
 /// An open, unfinished copy. Threads can share it to write separate ranges.
@@ -76,8 +78,12 @@ impl Slot {
             Err(Errno::ACCESS | Errno::TXTBSY) if route == Route::Reused && options.force => {
                 return self.create_part(resumable);
             }
-            opened => Some(opened.or_sink("create")?),
+            opened => opened.or_sink("create")?,
         };
+        if route == Route::Reused {
+            self.check_is_old(&file)?;
+        }
+        let file = Some(file);
         Ok(Incoming { slot: Some(self), file, route, journal: None, present: Vec::new() })
     }
 
@@ -161,6 +167,10 @@ impl Incoming {
             journal.record(dir.fd(), u128::from(range.start) << 64 | u128::from(range.end));
         }
         if dir.target.checkpoints() {
+            let [start, end] = [range.start, range.end].map(|offset| offset - offset % WRITEBACK);
+            if start < end {
+                let _ = start_writeback(self.fd(), start, end - start);
+            }
             journal.checkpoint(|| Ok(fs::fdatasync(self.fd())?)).or_sink("sync")?;
         }
         Ok(())

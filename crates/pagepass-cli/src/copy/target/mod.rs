@@ -26,13 +26,13 @@ use std::time::Duration;
 use rustix::fs::{fsync, syncfs};
 
 pub use dir::Dir;
-pub use incoming::Incoming;
+pub use incoming::{Incoming, RESUMABLE};
 pub use slot::Slot;
 pub use stage::{is_work_name, part_name};
 
 use self::attributes::Attributes;
 use self::journal::{Journal, digest};
-use super::entry::{Entry, Meta, Name, Place, Time};
+use super::entry::{Entry, Meta, Name, Place, nanos};
 use super::fault::{Blame, Result};
 use super::landing::{Landing, or_dot};
 use super::options::Options;
@@ -176,9 +176,7 @@ impl Target {
 }
 
 fn pairing(source: &Meta, copy: &Meta) -> u128 {
-    let nanos = |(seconds, nanos): Time| {
-        (seconds as u64).wrapping_mul(1_000_000_000).wrapping_add(nanos.into())
-    };
+    let nanos = |time| nanos(time) as u64;
     let of_source =
         [source.id.0, source.id.1, source.size, nanos(source.modified), nanos(source.changed)];
     let of_copy = [copy.id.1, copy.size, nanos(copy.changed)];

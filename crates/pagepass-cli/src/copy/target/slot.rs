@@ -117,7 +117,40 @@ impl Slot {
     /// Opens the regular file that has the name now.
     pub fn open_old(&self) -> Result<OwnedFd> {
         let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        fs::openat(self.dir.fd(), self.name(), flags, Mode::empty()).or_sink("read")
+        let old = fs::openat(self.dir.fd(), self.name(), flags, Mode::empty()).or_sink("read")?;
+        self.check_is_old(&old).map(|()| old)
+    }
+
+    /// Fails if something else, such as a device, has taken the old file's name since.
+    pub(super) fn check_is_old(&self, opened: &OwnedFd) -> Result<()> {
+        let meta = Meta::of(opened).or_sink("open")?;
+        match self.old {
+            Some(old) if old.id == meta.id && meta.kind().is_file() => Ok(()),
+            _ => Err(Fault::sink("open", "it was replaced meanwhile")),
+        }
+    }
+
+    /// Whether a regular file of the source's size has the name, so that it may be the same.
+    pub fn has_namesake(&self) -> bool {
+        let new = &self.entry.meta;
+        self.old
+            .is_some_and(|old| old.kind().is_file() && new.kind().is_file() && old.size == new.size)
+    }
+
+    /// Leaves the old file, which has the source's bytes. If it took a `hash` to find that out,
+    /// its attributes are brought up to date.
+    pub fn keep_unchanged(self, hash: Option<blake3::Hash>) {
+        let target = &self.dir.target;
+        let dress = || {
+            let old = self.open_old()?;
+            let mut attributes = Attributes::of(&self.entry, target.options.preserve);
+            attributes.present_owner = self.old.map(|old| old.owner);
+            attributes.apply(old.as_fd(), true, &target.report)?;
+            Meta::of(&old).or_sink("read")
+        };
+        let made = hash.and_then(|_| dress().map_err(|fault| self.fail(fault)).ok());
+        target.report.skipped(self.entry.meta.size);
+        self.conclude(None, made, hash);
     }
 
     /// Leaves the old file, which [`was_finished`](Self::was_finished).

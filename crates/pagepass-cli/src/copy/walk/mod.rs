@@ -6,6 +6,7 @@
 mod exclude;
 mod pool;
 
+use std::collections::HashSet;
 use std::ffi::{CStr, CString};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -56,6 +57,9 @@ pub trait Sink: Sync {
 
     /// A symbolic link with its text, or a FIFO, socket or device to be made anew.
     fn node(&self, at: &Folder<Self::Dir>, entry: &Entry, text: &CStr) -> Result<()>;
+
+    /// Returns once all that was handed over has been made.
+    fn end_round(&self) {}
 
     /// Ends the walk early.
     fn is_closed(&self) -> bool {
@@ -122,8 +126,28 @@ pub struct Walk<'a, S> {
 }
 
 impl<S: Sink> Walk<'_, S> {
-    /// Walks `operands`, which land in `dir`.
-    pub fn run(&self, operands: Vec<Name>, dir: S::Dir, place: Arc<Place>) {
+    /// Walks each round of operands in turn. They land in `root`.
+    pub fn run(&self, rounds: Vec<Vec<Name>>, root: impl Fn() -> S::Dir, place: &Arc<Place>) {
+        // One file must not overwrite another, as `a/x b/x DIR` would. Directories merge.
+        let (mut taken, has_clashes) = (HashSet::new(), rounds.len() > 1);
+        let follows = self.options.follow != Follow::Never;
+        let is_file =
+            |name: &Name| Meta::at(CWD, name.from(), follows).is_ok_and(|m| !m.kind().is_dir());
+        for mut operands in rounds {
+            operands.retain(|name| {
+                let clashes = has_clashes && is_file(name) && !taken.insert(name.to.clone());
+                if clashes {
+                    let fault = Fault::source("copy", "an earlier source has the same name");
+                    self.report.fault(place, name, fault);
+                }
+                !clashes
+            });
+            self.run_round(operands, root(), Arc::clone(place));
+            self.sink.end_round();
+        }
+    }
+
+    fn run_round(&self, operands: Vec<Name>, dir: S::Dir, place: Arc<Place>) {
         let follows = self.options.follow != Follow::Never;
         let root = Folder { dir, place, fd: None, id: (0, 0), depth: 0, follows, parent: None };
         let useful = if self.options.recursive { usize::MAX } else { operands.len() };

@@ -1,0 +1,154 @@
+//! One stream's thread: it stores the bytes that arrive, and names the files.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use pagepass::{Method, Side};
+
+use super::Receiver;
+use super::arrival::{Arrival, Open};
+use crate::copy::data::{Block, Cache, Mover};
+use crate::copy::fault::Fault;
+use crate::copy::remote::Setback;
+use crate::copy::remote::frames::{self, MAX_DATA};
+use crate::copy::report::Way;
+use crate::wire::{Decoder, Error, Frame, Reader};
+
+/// Answers wait for at most this many frames.
+const BATCH: u32 = 256;
+
+pub struct Lane<'a> {
+    receiver: &'a Receiver<'a>,
+    mover: Mover,
+    block: Option<Block>,
+    /// Frames since the answers were last sent.
+    unflushed: u32,
+}
+
+impl<'a> Lane<'a> {
+    pub fn new(receiver: &'a Receiver<'a>) -> Self {
+        Self { receiver, mover: Mover::default(), block: None, unflushed: 0 }
+    }
+
+    pub fn run(mut self, reader: &mut Reader) -> Result<(), Error> {
+        loop {
+            match self.next_frame(reader)? {
+                frame if frame.kind == frames::FINISH => return Ok(()),
+                frame => self.handle(&frame, reader)?,
+            }
+        }
+    }
+
+    /// Sends the answers so far before it waits, since the sender may be waiting for them.
+    pub fn next_frame(&mut self, reader: &mut Reader) -> Result<Frame, Error> {
+        self.unflushed += 1;
+        if !reader.has_input() || self.unflushed >= BATCH {
+            self.flush()?;
+        }
+        reader.frame()
+    }
+
+    fn flush(&mut self) -> Result<(), Error> {
+        self.unflushed = 0;
+        self.receiver.link.flush()
+    }
+
+    pub fn handle(&mut self, frame: &Frame, reader: &mut Reader) -> Result<(), Error> {
+        let mut head = Decoder::new(&frame.head);
+        let file = self.receiver.files.lock().unwrap().get(&head.u64()?).cloned();
+        // Frames for a file that has failed may still be on their way.
+        let Some(file) = file else { return self.flush() };
+        let result = self.work(&file, frame, head, reader);
+        // What is left of a payload looks like more input, though nothing may follow it.
+        if result.is_err() {
+            self.unflushed = BATCH;
+        }
+        self.receiver.settle_on_fault(&file, result)
+    }
+
+    fn work(
+        &mut self,
+        file: &Arrival,
+        frame: &Frame,
+        mut head: Decoder<'_>,
+        reader: &mut Reader,
+    ) -> Result<(), Setback> {
+        let Receiver { engine, link, .. } = self.receiver;
+        let mut number = || head.u64().map_err(Error::from);
+        match frame.kind {
+            frames::DATA => {
+                let Some(open) = file.open(engine)? else { return Ok(self.flush()?) };
+                return self.store(file, &open, number()?, frame.payload_len, reader);
+            }
+            frames::PIECE => {
+                let range = number()?..number()?;
+                let len = range.end.checked_sub(range.start).filter(|&len| len > 0);
+                // The file is let go of first: the last piece lets another stream publish it.
+                file.open(engine)?.map_or(Ok(()), |open| open.incoming.note_written(range))?;
+                if file.count_stored(len.ok_or(Error::Malformed)?)? {
+                    link.send(frames::STORED, [file.id], &[])?;
+                    self.flush()?;
+                }
+                return Ok(());
+            }
+            frames::REHASH => return Ok(file.rehash(engine, &mut self.mover, file.size)?),
+            frames::DIGEST => {
+                let hash = frames::get_hash(reader.payload(32)?).map_err(Error::from)?;
+                if !file.keep_if(engine, &mut self.mover, hash)? {
+                    return file.ask(engine, link);
+                }
+            }
+            frames::COMMIT => {
+                let expected = frames::get_hash(reader.payload(32)?).ok();
+                file.commit(engine, &mut self.mover, number()?, expected)?;
+            }
+            frames::CANCEL => {}
+            _ => return Err(Error::Malformed.into()),
+        }
+        Ok(self.receiver.settle(file, None)?)
+    }
+
+    fn store(
+        &mut self,
+        file: &Arrival,
+        open: &Open,
+        offset: u64,
+        len: u64,
+        reader: &mut Reader,
+    ) -> Result<(), Setback> {
+        let (engine, output) = (self.receiver.engine, open.output());
+        if len > MAX_DATA as u64 || offset > i64::MAX as u64 {
+            return Err(Error::Malformed.into());
+        }
+        let is_first = !file.is_counted.swap(true, SeqCst);
+        if is_first && !open.incoming.slot().entry.meta.has_holes() {
+            engine.preallocate(&output, file.size);
+        }
+        let (way, spliced) = if output.cache != Cache::Use || output.makes_holes {
+            let block = self.block.get_or_insert_with(|| Block::new(MAX_DATA));
+            block[..len as usize].copy_from_slice(reader.payload(len)?);
+            block.write(&output, offset, len as usize)?;
+            (
+                if output.cache == Cache::Bypass {
+                    Way::Direct
+                } else {
+                    Way::By(Method::ReadWrite)
+                },
+                0,
+            )
+        } else {
+            let before = reader.received_by(Method::Splice);
+            match reader.payload_to_file(output.fd, offset) {
+                Err(Error::File(error)) => Err(Fault::new(Side::Sink, "write", error))?,
+                result => result?,
+            }
+            (Way::By(Method::ReadWrite), reader.received_by(Method::Splice) - before)
+        };
+        let (counts, splice) = (&engine.report.counts, Way::By(Method::Splice));
+        counts.add_bytes(splice, spliced);
+        counts.add_bytes(way, len - spliced);
+        counts.add_files(if spliced > 0 { splice } else { way }, is_first.into());
+        open.received.fetch_add(len, SeqCst);
+        open.end.fetch_max(offset + len, SeqCst);
+        Ok(())
+    }
+}

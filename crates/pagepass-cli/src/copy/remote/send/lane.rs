@@ -1,0 +1,271 @@
+//! One stream's thread: it reads files and sends their bytes.
+
+use std::io::ErrorKind;
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+
+use pagepass::{Method, Side};
+
+use super::Sender;
+use super::queue::{Job, Outgoing};
+use crate::copy::data::{Cache, Mover, Pieces, Source};
+use crate::copy::fault::{Blame, Fault};
+use crate::copy::options::When;
+use crate::copy::remote::Setback;
+use crate::copy::remote::frames::{self, head};
+use crate::copy::report::Way;
+use crate::wire::{Error, Writer};
+
+/// The bytes in one frame, which is the most that a stream loses when it breaks.
+const FRAME: u64 = 1 << 20;
+
+pub struct Lane<'a> {
+    sender: &'a Sender<'a>,
+    /// The stream, or the control connection if there is none.
+    writer: &'a Mutex<Writer>,
+    has_stream: bool,
+    lanes: usize,
+    mover: Mover,
+}
+
+impl<'a> Lane<'a> {
+    pub fn new(sender: &'a Sender<'a>, stream: Option<&'a Mutex<Writer>>, lanes: usize) -> Self {
+        let writer = stream.unwrap_or(&sender.link.control);
+        Self { sender, writer, has_stream: stream.is_some(), lanes, mover: Mover::default() }
+    }
+
+    pub fn run(mut self) -> Result<(), Error> {
+        let queue = &self.sender.queue;
+        loop {
+            let mut jobs = queue.take(false);
+            if jobs.is_empty() {
+                self.flush()?;
+                jobs = queue.take(true);
+            }
+            if jobs.is_empty() {
+                break;
+            }
+            jobs.into_iter().try_for_each(|(file, job)| self.attempt(&file, job))?;
+        }
+        if self.has_stream {
+            self.send(frames::FINISH, [], &[])?;
+        }
+        self.flush()
+    }
+
+    fn attempt(&mut self, file: &Arc<Outgoing>, job: Job) -> Result<(), Error> {
+        if file.is_over.load(Relaxed) {
+            return Ok(());
+        }
+        match self.work(file, job) {
+            Ok(()) => Ok(()),
+            Err(Setback::Link(error)) => Err(error),
+            Err(Setback::File(_)) if file.is_over.swap(true, Relaxed) => Ok(()),
+            Err(Setback::File(fault)) => {
+                self.sender.engine.report.fault(&file.folder.place, &file.entry.name, fault);
+                self.send(frames::CANCEL, [file.id], &[])
+            }
+        }
+    }
+
+    fn work(&mut self, file: &Arc<Outgoing>, job: Job) -> Result<(), Setback> {
+        let (engine, entry) = (self.sender.engine, &file.entry);
+        let opened;
+        let source = match file.source.get() {
+            Some(source) => source,
+            None => {
+                opened = Source::new(
+                    file.folder.open(&entry.name, entry.meta.kind())?,
+                    entry.meta,
+                    engine,
+                );
+                // A small file is done with in one job, and thousands of them can be on offer.
+                if file.is_small() { &opened } else { file.source.get_or_init(|| opened) }
+            }
+        };
+        let is_ordered =
+            file.is_small() || source.len.is_none() || Mover::hashes_in_flight(engine, source);
+        match job {
+            Job::Compare if source.len.is_some() => {
+                let hash = self.hash_alongside(file, source)?;
+                Ok(self.send(frames::DIGEST, [file.id], hash.as_bytes())?)
+            }
+            Job::Compare => self.in_order(file, source),
+            Job::Send(_) if is_ordered => self.in_order(file, source),
+            Job::Send(ranges) => {
+                self.call_for_help(file, source, ranges);
+                self.in_pieces(file, source)
+            }
+            Job::Help => self.in_pieces(file, source),
+            Job::Confirm => {
+                let hash = engine.options.verify.then(|| self.hash_alongside(file, source));
+                self.commit(file, source, entry.meta.size, hash.transpose()?)
+            }
+        }
+    }
+
+    /// Hashes the source while the receiver hashes what it has.
+    fn hash_alongside(
+        &mut self,
+        file: &Outgoing,
+        source: &Source,
+    ) -> Result<blake3::Hash, Setback> {
+        if !file.is_small() {
+            self.send(frames::REHASH, [file.id], &[])?;
+            self.flush()?;
+        }
+        let hash = self.mover.hash(self.sender.engine, source.fd(), source.cache, source.meta.size);
+        let hash = hash.or_source("read")?;
+        source.check()?;
+        Ok(hash)
+    }
+
+    fn commit(
+        &self,
+        file: &Outgoing,
+        source: &Source,
+        len: u64,
+        hash: Option<blake3::Hash>,
+    ) -> Result<(), Setback> {
+        source.check()?;
+        let hash = hash.as_ref().map_or(&[][..], |hash| hash.as_bytes());
+        Ok(self.send(frames::COMMIT, [file.id, len], hash)?)
+    }
+
+    /// Sends a file from first byte to last through memory, and commits it.
+    fn in_order(&mut self, file: &Outgoing, source: &Source) -> Result<(), Setback> {
+        let mut hasher = self.sender.engine.options.verify.then(blake3::Hasher::new);
+        let end = source.len.unwrap_or(u64::MAX);
+        let mut offset = 0;
+        while offset < end && !file.is_over.load(Relaxed) {
+            match self.through_memory(file, source, offset..end, hasher.as_mut())? {
+                0 => break,
+                len => offset += len,
+            }
+        }
+        self.commit(file, source, offset, hasher.map(|hasher| hasher.finalize()))
+    }
+
+    fn call_for_help(&self, file: &Arc<Outgoing>, source: &Source, ranges: Vec<Range<u64>>) {
+        let (Sender { engine, queue, .. }, size) = (self.sender, source.meta.size);
+        *file.pieces.lock().unwrap() = Some(Pieces::new(source, ranges, engine));
+        for _ in 1..size.div_ceil(engine.piece_len()).min(self.lanes as u64) {
+            queue.push_front(Arc::clone(file), Job::Help);
+        }
+        queue.wake();
+    }
+
+    fn in_pieces(&mut self, file: &Outgoing, source: &Source) -> Result<(), Setback> {
+        let options = &self.sender.engine.options;
+        let next = || file.pieces.lock().unwrap().as_mut()?.next(source);
+        while let Some(piece) = next() {
+            let (mut noted, mut offset) = (piece.start, piece.data.start);
+            self.sender.advance(file, piece.hole());
+            while noted < piece.data.end {
+                if file.is_over.load(Relaxed) {
+                    return Ok(());
+                }
+                offset += match offset..piece.data.end {
+                    rest if rest.is_empty() => 0,
+                    rest if options.direct
+                        || options.allow_changing
+                        || options.sparse == When::Always =>
+                    {
+                        self.through_memory(file, source, rest, None)?
+                    }
+                    rest => self.by_reference(file, source, rest)?,
+                };
+                // Only now may the receiver note the range: a failed read pads its frame with zeros.
+                source.check()?;
+                self.send(frames::PIECE, [file.id, noted, offset], &[])?;
+                self.flush()?;
+                noted = offset;
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends the start of `range` by sendfile where that is possible, and returns how much.
+    fn by_reference(
+        &self,
+        file: &Outgoing,
+        source: &Source,
+        range: Range<u64>,
+    ) -> Result<u64, Setback> {
+        let len = (range.end - range.start).min(FRAME).min(self.sender.engine.step() as u64);
+        let mut writer = self.writer.lock().unwrap();
+        let before = Writer::METHODS.map(|method| (method, writer.sent_by(method)));
+        let head = head([file.id, range.start]);
+        match writer.send_file(frames::DATA, head.as_flattened(), source.fd(), range.start, len) {
+            Err(Error::File(error)) if error.kind() == ErrorKind::UnexpectedEof => {
+                Err(Fault::changed())?
+            }
+            Err(Error::File(error)) => Err(Fault::new(Side::Source, "read", error))?,
+            result => result?,
+        }
+        let moved = before.map(|(method, before)| (writer.sent_by(method) - before, method));
+        drop(writer);
+        let method = moved.into_iter().max().map_or(Method::ReadWrite, |(_, method)| method);
+        self.moved(file, Way::By(method), len)?;
+        Ok(len)
+    }
+
+    /// Reads and sends the start of `range`, and returns how much. Holes are left out.
+    fn through_memory(
+        &mut self,
+        file: &Outgoing,
+        source: &Source,
+        range: Range<u64>,
+        hasher: Option<&mut blake3::Hasher>,
+    ) -> Result<u64, Setback> {
+        let (engine, offset) = (self.sender.engine, range.start);
+        let block = self.mover.block(engine);
+        let len = source.read(block, range)?;
+        let bytes = &block[..len];
+        if let Some(hasher) = hasher {
+            hasher.update(bytes);
+        }
+        let makes_holes = match engine.options.sparse {
+            When::Auto => source.meta.has_holes(),
+            sparse => sparse == When::Always,
+        };
+        if len > 0 && !(makes_holes && bytes.iter().all(|&byte| byte == 0)) {
+            let head = head([file.id, offset]);
+            self.writer.lock().unwrap().send(frames::DATA, head.as_flattened(), bytes)?;
+            let is_direct = source.cache == Cache::Bypass;
+            self.moved(
+                file,
+                if is_direct { Way::Direct } else { Way::By(Method::ReadWrite) },
+                len as u64,
+            )?;
+        }
+        Ok(len as u64)
+    }
+
+    fn moved(&self, file: &Outgoing, way: Way, len: u64) -> Result<(), Error> {
+        let engine = self.sender.engine;
+        if engine.options.rate.is_some() {
+            self.flush()?;
+        }
+        if !file.is_counted.swap(true, Relaxed) {
+            engine.report.counts.add_files(way, 1);
+        }
+        self.sender.advance(file, len);
+        engine.moved(way, len);
+        Ok(())
+    }
+
+    fn send<const N: usize>(
+        &self,
+        kind: u8,
+        numbers: [u64; N],
+        payload: &[u8],
+    ) -> Result<(), Error> {
+        self.writer.lock().unwrap().send(kind, head(numbers).as_flattened(), payload)
+    }
+
+    fn flush(&self) -> Result<(), Error> {
+        self.writer.lock().unwrap().flush()
+    }
+}
