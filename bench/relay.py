@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import rig
+from paired import Measure, paired, warmed
 from rig import CLIENT_CORE, WORK, Sample, free_port, running, tool, written
 from workload import ROOT, Workload
 
@@ -96,19 +97,23 @@ class Race:
             command = self.command(name, routes, setting)
             yield [stack.enter_context(running(command, list(routes)[-1])), *routes]
 
-    def cost(self, load: Workload, name: str) -> Sample:
-        with self.relay(name, load) as (pid, port):
-            return load.measure(pid, port, self.seconds)
+    def cost(self, load: Workload, name: str, setting: str = "") -> Iterator[Measure]:
+        with self.relay(name, load, setting=setting) as (pid, port):
+            yield warmed(load, pid, port, self.seconds)
 
-    def latency(self, name: str) -> Sample:
+    def latency(self, name: str) -> Iterator[Measure]:
         """One small ping-pong, while 16 connections fetch 64 KiB replies as fast as they can."""
-        with self.relay(name, SMALL, BULK) as (_, small, bulk):
+
+        def measure() -> Sample:
             beside = BULK._replace(connections=16).command(bulk, self.seconds)
             with subprocess.Popen(beside, stdout=subprocess.PIPE) as other:
                 ping = SMALL._replace(connections=1).command(small, self.seconds)
                 p99 = float(subprocess.check_output(ping).split()[3])
                 _, received, elapsed, _ = map(float, other.communicate()[0].split())
-        return {"us p99": p99, "GB/s beside": received / elapsed / 1e9}
+            return {"us p99": p99, "GB/s beside": received / elapsed / 1e9}
+
+        with self.relay(name, SMALL, BULK) as (_, small, bulk):
+            yield measure
 
     def idle(self, name: str) -> Sample:
         """What connections hold after each has relayed one 64 KiB reply."""
@@ -125,12 +130,11 @@ class Race:
             ends = sum(fd.is_fifo() and int(fd.name) > 2 for fd in held)
         return {"bytes each": each, "pipes": ends / 2}
 
-    def mirror(self, name: str) -> Sample:
+    def mirror(self, name: str) -> Iterator[Measure]:
         """The 1 KiB load, with a mirror that accepts and never reads."""
         with socket.create_server(("127.0.0.1", 0), backlog=4096) as stalled:
             setting = f"mirror = {stalled.getsockname()[1]}" if name == "stalled" else ""
-            with self.relay("pagepass", SMALL, setting=setting) as (pid, port):
-                return SMALL.measure(pid, port, self.seconds)
+            yield from self.cost(SMALL, "pagepass", setting)
 
 
 def main() -> None:
@@ -138,23 +142,24 @@ def main() -> None:
     everyone = ["pagepass", *PEERS, *OTHERS]
     parser.add_argument("--relays", nargs="+", default=["pagepass", *PEERS], choices=everyone)
     parser.add_argument("--haproxy", default="haproxy", help="the HAProxy to race")
+    parser.set_defaults(rounds=25, seconds=0.25)
     options = parser.parse_args()
+    socket.setdefaulttimeout(5)
     race = Race(rig.pagepass(options.pagepass), options.haproxy, options.seconds)
     for load in LOADS.values():
         load.make_files()
     for title in options.workloads:
         # The sockmap floor has one route, and loses a reply that a close follows.
         names = [name for name in options.relays if name != "sockmap" or title in ("1k", "64k")]
+        run = partial(paired, title, options.rounds)
         if title in LOADS:
-            medians = rig.race(names, options.rounds, partial(race.cost, LOADS[title]))
-            rig.report(title, medians, "us CPU", PEERS)
+            run(names, partial(race.cost, LOADS[title]), "us CPU")
         elif title == "latency":
-            rig.report(title, rig.race(names, options.rounds, race.latency), "us p99", PEERS)
-        elif title == "idle":
-            rig.report(title, rig.race(names, 1, race.idle), "bytes each", PEERS)
+            run(names, race.latency, "us p99")
+        elif title == "mirror":
+            run(["stalled", "none"], race.mirror, "us CPU")
         else:
-            medians = rig.race(["none", "stalled"], options.rounds, race.mirror)
-            rig.report(title, medians, "us CPU", ["none"])
+            rig.report(title, rig.race(names, 1, race.idle), "bytes each", PEERS)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,5 @@
 // The least that a relay by BPF sockmap can do: join each pair of sockets in the kernel, and close
-// both when one ends. It has no half-close and no back-pressure, so it is a floor to measure, not a
+// both when the client does. It has no half-close and no back-pressure, so it is a floor to measure, not a
 // relay to use. Needs CAP_BPF and CAP_NET_ADMIN.
 //
 // usage: relay_sockmap PORT BACKEND_PORT
@@ -69,11 +69,28 @@ static void put(int map, int owner, int fd) {
     bpf(BPF_MAP_UPDATE_ELEM, &update);
 }
 
+// Connects to the backend and joins the two. The program never sees bytes that were queued before
+// it was attached, so this waits for the first request, which nothing follows, and copies that.
+static int join(int client, struct sockaddr_in *address, int sources, int sinks) {
+    char request[4096];
+    long len = recv(client, request, sizeof request, 0);
+    if (len <= 0) return -1;
+    int ends[2] = {client, socket(AF_INET, SOCK_STREAM, 0)}, on = 1;
+    must(connect(ends[1], (void *)address, sizeof *address), "connect");
+    for (int i = 0; i < 2; i++) {
+        setsockopt(ends[i], IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+        put(sinks, ends[!i], ends[i]);
+        put(sources, ends[i], ends[i]);
+    }
+    send(ends[1], request, len, MSG_NOSIGNAL);
+    return ends[1];
+}
+
 int main(int argc, char **argv) {
     if (argc != 3) return fprintf(stderr, "usage: relay_sockmap PORT BACKEND_PORT\n"), 2;
-    static int peer[MAX_FD];
+    static int backends[MAX_FD];
     struct sockaddr_in address = {AF_INET, htons(atoi(argv[1])), {htonl(INADDR_LOOPBACK)}, {0}};
-    int sources = new_map(), sinks = new_map(), poller = epoll_create1(0), on = 1;
+    int sources = new_map(), sinks = new_map(), poller = epoll_create1(0);
     int listener = socket(AF_INET, SOCK_STREAM, 0);
     attach(sources, sinks);
     must(bind(listener, (void *)&address, sizeof address), "bind");
@@ -82,24 +99,19 @@ int main(int argc, char **argv) {
     struct epoll_event event = {EPOLLIN, {.fd = listener}};
     epoll_ctl(poller, EPOLL_CTL_ADD, listener, &event);
     while (epoll_wait(poller, &event, 1, -1) == 1) {
-        if (event.data.fd != listener) {
-            close(event.data.fd), close(peer[event.data.fd]);
-            continue;
-        }
-        int ends[2] = {must(accept(listener, 0, 0), "accept"), socket(AF_INET, SOCK_STREAM, 0)};
-        if (ends[0] >= MAX_FD || ends[1] >= MAX_FD) return fprintf(stderr, "too many clients\n"), 1;
-        must(connect(ends[1], (void *)&address, sizeof address), "connect");
-        for (int i = 0; i < 2; i++) {
-            peer[ends[i]] = ends[!i];
-            setsockopt(ends[i], IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-            put(sinks, ends[!i], ends[i]);
-        }
-        for (int i = 0; i < 2; i++) {
-            put(sources, ends[i], ends[i]);
-            // Runs the program on bytes that were queued before it was attached.
-            setsockopt(ends[i], SOL_SOCKET, SO_RCVLOWAT, &on, sizeof on);
-            event = (struct epoll_event){EPOLLRDHUP, {.fd = ends[i]}};
-            epoll_ctl(poller, EPOLL_CTL_ADD, ends[i], &event);
+        int client = event.data.fd;
+        if (client == listener) {
+            event.data.fd = must(accept(listener, 0, 0), "accept");
+            epoll_ctl(poller, EPOLL_CTL_ADD, event.data.fd, &event);
+        } else if (client >= MAX_FD) {
+            return fprintf(stderr, "too many clients\n"), 1;
+        } else if (event.events & EPOLLRDHUP) {
+            close(client), close(backends[client]);
+        } else if ((backends[client] = join(client, &address, sources, sinks)) >= 0) {
+            event.events = EPOLLRDHUP;
+            epoll_ctl(poller, EPOLL_CTL_MOD, client, &event);
+        } else {
+            close(client);
         }
     }
     return 1;

@@ -1,1 +1,0 @@
-//! The calls behind [`crate::relay`] that rustix lacks or marks unsafe.
