@@ -1,8 +1,17 @@
 use std::{fmt, io};
 
-use rustix::io::Errno;
-
 /// A failed transfer: the cause, the end that failed, and the bytes that had moved by then.
+///
+/// ```
+/// use pagepass::Side;
+/// use pagepass::copy::{Copier, Span};
+///
+/// let (empty, sink) = (tempfile::tempfile()?, tempfile::tempfile()?);
+/// let error = Copier::new().copy(&empty, &sink, Span::exactly(1)).unwrap_err();
+/// assert_eq!((error.side(), error.moved()), (Side::Source, 0));
+/// assert_eq!(error.cause().kind(), std::io::ErrorKind::UnexpectedEof);
+/// # Ok::<(), std::io::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Error {
     side: Side,
@@ -11,7 +20,14 @@ pub struct Error {
 }
 
 /// One end of a transfer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+///
+/// ```
+/// let read_only = std::fs::File::open("Cargo.toml")?;
+/// let error = pagepass::copy::copy(std::fs::File::open("Cargo.toml")?, read_only).unwrap_err();
+/// assert_eq!(error.side(), pagepass::Side::Sink);
+/// # Ok::<(), std::io::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Side {
     /// Where the bytes come from.
     Source,
@@ -21,6 +37,7 @@ pub enum Side {
 
 impl Error {
     /// A failure of `side` before any byte moved.
+    #[doc(hidden)]
     pub fn new(side: Side, cause: impl Into<io::Error>) -> Self {
         Self { side, moved: 0, cause: cause.into() }
     }
@@ -31,14 +48,24 @@ impl Error {
         Self::new(Side::Source, cause)
     }
 
+    /// A stream ended before the bytes that were promised.
+    #[cfg(any(zero_copy, feature = "tokio"))]
+    pub(crate) fn ended_early() -> Self {
+        let why = "it ended before the promised length";
+        Self::new(Side::Source, io::Error::new(io::ErrorKind::UnexpectedEof, why))
+    }
+
     /// A failure of a call that touches both ends at once, where only the errno tells them apart.
-    pub(crate) fn of_either(errno: Errno) -> Self {
+    #[cfg(zero_copy)]
+    pub(crate) fn of_either(errno: rustix::io::Errno) -> Self {
+        use rustix::io::Errno;
         let reading = matches!(errno, Errno::IO | Errno::ISDIR | Errno::STALE | Errno::OVERFLOW);
         Self::new(if reading { Side::Source } else { Side::Sink }, errno)
     }
 
     /// Counts `bytes` more as having moved before the failure.
     #[must_use]
+    #[doc(hidden)]
     pub fn after(self, bytes: u64) -> Self {
         Self { moved: self.moved + bytes, ..self }
     }

@@ -1,31 +1,70 @@
 //! Moves bytes between files, sockets and pipes by the cheapest way that is correct, and says
 //! which way that was.
 //!
-//! The core calls take any descriptor and never wait on a non-blocking one: they return a
-//! [`Progress`], the bytes moved and why they stopped.
+//! ```
+//! let (source, sink) = (std::fs::File::open("Cargo.toml")?, tempfile::tempfile()?);
+//! let copied = pagepass::copy::copy(&source, &sink)?;
+//! println!("{} bytes by {:?}", copied.bytes(), copied.method());
+//! # Ok::<(), std::io::Error>(())
+//! ```
+//!
+//! | To | Use | Systems |
+//! |---|---|---|
+//! | Copy between any two descriptors, blocking | [`copy`] | all |
+//! | Send or receive a file, or join two sockets, in async code | `tokio` (a feature) | all |
+//! | Send large buffers from memory | [`BufferSender`] | all |
+//! | Drive a transfer from your own event loop | `FileSender`, `relay` | Linux |
+//!
+//! On systems other than Linux the same calls give the same bytes by copying. For hyper and axum,
+//! see the `pagepass-hyper` crate.
 //!
 //! **Zero-copy sends a reference, not a snapshot.** Bytes that `sendfile` or `splice` has queued
 //! are still the file's own pages, so overwriting or partly truncating the file changes what the
 //! peer receives. Replace files by renaming over them, or choose [`Method::ReadWrite`].
 
-#![warn(missing_docs)]
+#![warn(missing_docs, missing_debug_implementations, unnameable_types)]
 
-mod buffer;
 pub mod copy;
 mod error;
+mod memory;
 mod method;
-pub mod page_cache;
-mod pipe;
-mod progress;
-mod queue;
-pub mod relay;
-mod send;
+#[cfg(any(feature = "tokio", not(zero_copy)))]
+mod positioned;
 mod sys;
+#[cfg(feature = "tokio")]
+pub mod tokio;
 
-pub use buffer::Buffer;
 pub use error::{Error, Side};
+pub use memory::BufferSender;
 pub use method::{Method, ParseMethodError};
-pub use pipe::Pipe;
-pub use progress::{Progress, Stop};
-pub use queue::{PieceRef, QueuedFile, SendQueue, Tally};
-pub use send::FileSender;
+
+#[cfg(zero_copy)]
+mod buffer;
+#[cfg(zero_copy)]
+mod pipe;
+#[cfg(zero_copy)]
+mod progress;
+#[cfg(zero_copy)]
+mod queue;
+#[cfg(zero_copy)]
+pub mod relay;
+#[cfg(zero_copy)]
+mod send;
+
+#[cfg(zero_copy)]
+pub use {
+    progress::{Progress, Stop},
+    send::FileSender,
+};
+
+// What is hidden from the docs serves the other pagepass crates, and may change in any release.
+#[cfg(zero_copy)]
+#[doc(hidden)]
+pub mod page_cache;
+#[cfg(zero_copy)]
+#[doc(hidden)]
+pub use {buffer::Buffer, pipe::Pipe, queue::*};
+
+/// Whether this build has the kernel's methods.
+#[doc(hidden)]
+pub const ZERO_COPY: bool = cfg!(zero_copy);

@@ -12,7 +12,7 @@ const SENDFILE_MAX: u64 = 0x7fff_f000;
 const WINDOW: u64 = 1 << 20;
 
 /// Sends ranges of one file by `sendfile`, by mmap and write, or by read and write: the first that
-/// the kernel supports for the two ends. A refusal is remembered.
+/// the kernel supports for the two ends. A refusal is remembered. Linux only.
 ///
 /// ```
 /// use std::{fs::File, io::Read, os::unix::net::UnixStream};
@@ -68,7 +68,8 @@ impl FileSender {
 
     /// Sends `len` bytes of `source` from `offset`, leaving the file's position alone. Stops at
     /// [`Stop::Done`] or, with a non-blocking sink, [`Stop::SinkFull`]. It waits for the disk if
-    /// the range is not cached: see [`page_cache`](crate::page_cache).
+    /// the range is not cached, even with a non-blocking sink. A closed peer raises `SIGPIPE`,
+    /// which Rust programs ignore by default.
     ///
     /// # Errors
     ///

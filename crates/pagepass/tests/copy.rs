@@ -1,5 +1,7 @@
 //! The blocking copy: every rung against every kind of end.
 
+#![cfg(zero_copy)]
+
 use std::fs::{File, OpenOptions};
 use std::io::{ErrorKind, Read, Seek, SeekFrom, Write};
 use std::net::{TcpListener, TcpStream};

@@ -1,5 +1,7 @@
 //! The pump and the tee, on real sockets, pipes and files.
 
+#![cfg(zero_copy)]
+
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};

@@ -1,5 +1,7 @@
 //! `FileSender` and `SendQueue` against real sockets with shrunken buffers.
 
+#![cfg(zero_copy)]
+
 use std::cell::Cell;
 use std::fs::{File, OpenOptions};
 use std::io::{self, ErrorKind, Read, Write};

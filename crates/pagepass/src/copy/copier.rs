@@ -1,11 +1,8 @@
 use std::io;
 use std::ops::ControlFlow;
-use std::os::fd::AsFd;
 
-use super::ends::Ends;
-use super::outcome::PerMethod;
-use super::rungs::{self, Halt};
-use super::{Copied, Reason, Span, Step};
+use super::outcome::{Halt, PerMethod};
+use super::{Copied, Descriptor, Ends, Reason, Span, Step, step};
 use crate::{Error, Method, Side};
 
 /// Long enough that the syscall costs nothing, short enough for a slow disk to report progress.
@@ -23,7 +20,8 @@ const LONGEST_STEP: usize = 0x7fff_f000;
 /// use pagepass::Method;
 /// use pagepass::copy::{Copier, Span};
 ///
-/// let (source, sink) = (std::fs::File::open("/dev/zero")?, tempfile::tempfile()?);
+/// let (source, sink) = (tempfile::tempfile()?, tempfile::tempfile()?);
+/// source.set_len(1 << 20)?;
 /// let mut copier = Copier::new().without(Method::Reflink).step(4096);
 /// let mut total = 0;
 /// let copied = copier.copy_with(&source, &sink, Span::all(), |step| {
@@ -85,8 +83,8 @@ impl Copier {
     /// Copies `span`. Blocks, also on non-blocking descriptors; a socket's own timeouts hold.
     pub fn copy(
         &mut self,
-        source: impl AsFd,
-        sink: impl AsFd,
+        source: impl Descriptor,
+        sink: impl Descriptor,
         span: Span,
     ) -> Result<Copied, Error> {
         self.copy_with(source, sink, span, |_| ControlFlow::Continue(()))
@@ -99,12 +97,12 @@ impl Copier {
     /// source are delivered first, so a second call carries on exactly.
     pub fn copy_with(
         &mut self,
-        source: impl AsFd,
-        sink: impl AsFd,
+        source: impl Descriptor,
+        sink: impl Descriptor,
         span: Span,
         mut progress: impl FnMut(Step) -> ControlFlow<()>,
     ) -> Result<Copied, Error> {
-        let mut ends = Ends::new(source.as_fd(), sink.as_fd(), span);
+        let mut ends = Ends::new(source.handle(), sink.handle(), span);
         let mut copied = Copied::default();
         match self.descend(&mut ends, &mut copied, &mut progress) {
             Ok(()) if span.exact && ends.remaining() > 0 && !copied.cancelled => {
@@ -153,9 +151,9 @@ impl Copier {
         let mut was_ready = false;
         while ends.remaining() > 0 {
             let before = ends.moved();
-            let result = rungs::step(method, ends, self.step, &mut self.needs_pipe);
+            let result = step(method, ends, self.step, &mut self.needs_pipe);
             let step = Step { bytes: ends.moved() - before, method };
-            copied.bytes[method as usize] += step.bytes;
+            copied.add(method, step.bytes);
             let mut refusal = None;
             let retried = std::mem::take(&mut was_ready);
             method = rung;

@@ -2,7 +2,7 @@
 //!
 //! [`copy`] tries each [`Method`](crate::Method) in turn and steps down only when the kernel says
 //! that one does not apply. A [`Copier`] adds a [`Span`], progress, cancellation and a choice of
-//! methods. [`PipeWriter`] lends memory to a pipe.
+//! methods. On Linux, `PipeWriter` lends memory to a pipe.
 //!
 //! A regular file as the sink gets its own bytes. A pipe or socket gets *references* to a source
 //! file's pages, so a later write to that file can change what the reader sees; use
@@ -11,16 +11,29 @@
 //! Rust programs ignore by default.
 
 mod copier;
+mod descriptor;
+#[cfg(zero_copy)]
 mod ends;
 mod outcome;
+#[cfg(zero_copy)]
 mod pages;
+#[cfg(not(zero_copy))]
+mod portable;
+#[cfg(zero_copy)]
 mod rungs;
 mod span;
 
-use std::os::fd::AsFd;
+#[cfg(not(zero_copy))]
+use portable::{Ends, step};
+#[cfg(zero_copy)]
+use {ends::Ends, rungs::step};
 
 pub use copier::Copier;
+pub use descriptor::Descriptor;
+#[cfg(not(zero_copy))]
+pub(crate) use descriptor::Handle;
 pub use outcome::{Copied, Reason, Step};
+#[cfg(zero_copy)]
 pub use pages::{Pages, PipeWriter, SealedPages};
 pub use span::Span;
 
@@ -32,7 +45,7 @@ use crate::Error;
 /// ```
 /// use std::fs::File;
 ///
-/// let (source, sink) = (File::open("/proc/version")?, tempfile::tempfile()?);
+/// let (source, sink) = (File::open("Cargo.toml")?, tempfile::tempfile()?);
 /// let copied = pagepass::copy::copy(&source, &sink)?;
 /// assert_eq!(copied.bytes(), sink.metadata()?.len());
 /// for (method, reason) in copied.skipped() {
@@ -40,6 +53,6 @@ use crate::Error;
 /// }
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-pub fn copy(source: impl AsFd, sink: impl AsFd) -> Result<Copied, Error> {
+pub fn copy(source: impl Descriptor, sink: impl Descriptor) -> Result<Copied, Error> {
     Copier::new().copy(source, sink, Span::all())
 }

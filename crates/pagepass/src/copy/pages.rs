@@ -11,6 +11,14 @@ use crate::sys::copy::{Memory, ReadOnlyMemory};
 use crate::{Error, Side};
 
 /// Zeroed memory to fill, [`seal`](Self::seal), and give to a [`PipeWriter`].
+///
+/// ```
+/// let mut pages = pagepass::copy::Pages::new(4096)?;
+/// pages[..2].copy_from_slice(b"hi");
+/// pages.truncate(2);
+/// assert_eq!(&*pages, b"hi");
+/// # Ok::<(), std::io::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Pages(Memory);
 
@@ -18,6 +26,12 @@ pub struct Pages(Memory);
 ///
 /// Dropping it is safe at any time: the pages leave this process, and the kernel frees them once
 /// the last reader is done. They never return to an allocator that could hand them out again.
+///
+/// ```
+/// let zeros = pagepass::copy::Pages::new(3)?.seal()?;
+/// assert_eq!(*zeros, [0; 3]);
+/// # Ok::<(), std::io::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct SealedPages(ReadOnlyMemory);
 

@@ -7,28 +7,13 @@ use rustix::pipe::{SpliceFlags, splice};
 
 use super::Reason;
 use super::ends::Ends;
+use super::outcome::Halt;
 use crate::sys::copy::clone_range;
 use crate::sys::map::Window;
 use crate::{Buffer, Error, Method, Pipe, Side};
 
 /// How much of a file is mapped at once.
 const WINDOW: usize = 4 << 20;
-
-/// Why a step did not simply move bytes.
-pub(super) enum Halt {
-    /// The source gave nothing.
-    End,
-    NotReady,
-    Interrupted,
-    Unsupported(Reason),
-    Failed(Error),
-}
-
-impl From<Error> for Halt {
-    fn from(error: Error) -> Self {
-        Self::Failed(error)
-    }
-}
 
 /// Moves up to `budget` bytes by `method`.
 pub(super) fn step(

@@ -7,6 +7,7 @@ use rustix::net::{RecvFlags, SendFlags, recv, send};
 use rustix::pipe::{SpliceFlags, splice};
 
 use crate::Pipe;
+use crate::sys::sigpipe::NoSigpipe;
 
 /// Whether `splice` refused the descriptor and moved nothing: a sink opened for append, a driver
 /// without support, or a seccomp filter.
@@ -50,11 +51,17 @@ impl Source {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Sink {
     /// `None` writes at the sink's own position.
-    pub offset: Option<u64>,
+    offset: Option<u64>,
+    /// The host may not ignore `SIGPIPE`.
+    pub guards_signal: bool,
     not_socket: bool,
 }
 
 impl Sink {
+    pub fn at(offset: u64) -> Self {
+        Self { offset: Some(offset), ..Self::default() }
+    }
+
     /// Writes until `bytes` are gone or the sink is full, cutting what it takes off their front.
     pub fn write(&mut self, fd: BorrowedFd<'_>, bytes: &mut &[u8]) -> Result<()> {
         while !bytes.is_empty() {
@@ -84,6 +91,7 @@ impl Sink {
     /// Splices until `pipe` is empty, and adds what the sink took to `count`. The pipe holds
     /// bytes, so `EAGAIN` can only mean a full sink.
     pub fn drain(&mut self, fd: BorrowedFd<'_>, pipe: &mut Pipe, count: &mut u64) -> Result<()> {
+        let _quiet = self.guards_signal.then(NoSigpipe::new);
         while !pipe.is_empty() {
             let (reader, len, flags) = (pipe.reader(), pipe.len(), SpliceFlags::NONBLOCK);
             match retry_on_intr(|| splice(reader, None, fd, self.offset.as_mut(), len, flags))? {

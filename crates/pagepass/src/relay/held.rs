@@ -45,7 +45,7 @@ impl Held {
 }
 
 /// Reads all that `pipe` holds.
-pub(super) fn empty(pipe: &mut Pipe) -> io::Result<Vec<u8>> {
+pub(crate) fn empty(pipe: &mut Pipe) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(pipe.len());
     while !pipe.is_empty() {
         let len = retry_on_intr(|| rustix::io::read(pipe.reader(), spare_capacity(&mut bytes)))?;

@@ -1,8 +1,10 @@
 //! Streams between any two descriptors: a [`Pump`] moves one direction, so a relay is two of
-//! them, and a [`Tee`] gives further sinks the same bytes.
+//! them, and a [`Tee`] gives further sinks the same bytes. Linux only.
+//!
+//! Splicing to a closed socket or pipe raises `SIGPIPE`, which Rust programs ignore by default.
 
-mod ends;
-mod held;
+pub(crate) mod ends;
+pub(crate) mod held;
 mod pump;
 mod tee;
 

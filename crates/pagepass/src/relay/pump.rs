@@ -48,6 +48,8 @@ pub struct Pump {
     /// How many more small reads are still spliced.
     bulk: u8,
     trusts_short_reads: bool,
+    /// The caller sees urgent data coming, so an empty splice needs no second look.
+    trusts_empty_splices: bool,
     /// What is left to read, if the length is known.
     remaining: Option<u64>,
     spliced: u64,
@@ -91,7 +93,7 @@ impl Pump {
 
     /// Writes to a file from `offset` on, leaving the file's position alone.
     pub fn set_offset(&mut self, offset: u64) -> &mut Self {
-        self.sink.offset = Some(offset);
+        self.sink = Sink::at(offset);
         self
     }
 
@@ -99,8 +101,16 @@ impl Pump {
     ///
     /// A TCP read also stops short at the stream's end and at urgent data. So with edge-triggered
     /// epoll, turn this off for good on `EPOLLRDHUP`, `EPOLLPRI` or `EPOLLERR`.
+    #[doc(hidden)]
     pub fn trust_short_reads(&mut self, trust: bool) -> &mut Self {
-        self.trusts_short_reads = trust;
+        (self.trusts_short_reads, self.trusts_empty_splices) = (trust, trust);
+        self
+    }
+
+    /// Trusts short reads as tokio itself does, which keeps a closed socket ready for good.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn for_tokio(mut self) -> Self {
+        (self.trusts_short_reads, self.sink.guards_signal) = (true, true);
         self
     }
 
@@ -237,7 +247,7 @@ impl Pump {
             let len = match filled {
                 Filled::Bytes(len) | Filled::Last(len) => len,
                 Filled::Empty => return Ok(Stop::SourceEmpty),
-                Filled::End if self.remaining.is_some() => return Err(ended_early()),
+                Filled::End if self.remaining.is_some() => return Err(Error::ended_early()),
                 Filled::End => return Ok(Stop::Done),
             };
             budget -= len as u64;
@@ -301,7 +311,7 @@ impl Pump {
                     tap(&mut Chunk(Place::Held(&mut self.held)));
                     return Ok(Some(Filled::Bytes(len)));
                 }
-                Err(Errno::AGAIN) if self.trusts_short_reads => return Ok(Some(Filled::Empty)),
+                Err(Errno::AGAIN) if self.trusts_empty_splices => return Ok(Some(Filled::Empty)),
                 Err(Errno::AGAIN) => Filled::Empty,
                 Err(errno) if is_unsupported(errno) => {
                     self.refusal = Some(errno);
@@ -344,9 +354,4 @@ impl Pump {
         let is_last = self.trusts_short_reads && bytes.len() < asked;
         Ok(if is_last { Filled::Last(bytes.len()) } else { Filled::Bytes(bytes.len()) })
     }
-}
-
-fn ended_early() -> Error {
-    let cause = io::Error::new(io::ErrorKind::UnexpectedEof, "it ended before the promised length");
-    Error::new(Side::Source, cause)
 }

@@ -2,7 +2,15 @@
 
 #![allow(unsafe_code)]
 
+#[cfg(not(zero_copy))]
+pub(crate) mod borrowed;
+#[cfg(zero_copy)]
 pub(crate) mod cachestat;
+#[cfg(zero_copy)]
 pub(crate) mod copy;
+#[cfg(zero_copy)]
 pub(crate) mod map;
-pub(crate) mod relay;
+#[cfg(zero_copy)]
+pub(crate) mod sigpipe;
+#[cfg(zero_copy)]
+pub(crate) mod zerocopy;
