@@ -146,10 +146,12 @@ impl Args {
     /// Call it once the state directory exists.
     pub fn tracking(&self, receiver: &Receiver) -> Result<track::Settings, Failure> {
         let cannot = |error| Failure::cannot(format_args!("find {}", self.state.display()), error);
+        let output = rustix::fs::fstat(std::io::stdout()).ok().map(|s| (s.st_dev, s.st_ino));
         Ok(track::Settings {
             state: self.state.canonicalize().map_err(cannot)?,
             excluded: Patterns::of_names_or_paths(&self.exclude)?,
             append_only: Patterns::of_names_or_paths(&self.append_only)?,
+            output: output.filter(|_| matches!(receiver, Receiver::Stdout)),
             rotated_dirs: self.rotated_dir.clone(),
             // The event that tells a renamed file's new name must have time to arrive.
             linger: self.linger.0.max(Duration::from_secs(1)),

@@ -17,14 +17,14 @@ use std::time::Duration;
 pub use self::args::Args;
 use self::args::Receiver;
 use self::shared::Shared;
-use self::shipper::{CONNECT_TIMEOUT, Shipper};
+use self::shipper::{Shipper, dial};
 use self::to_stream::StreamLink;
 use self::track::{CHECKPOINT_VERSION, Tracker};
 use crate::failure::{Failure, say};
 use crate::net::Listener;
 use crate::rate::Limiter;
 use crate::reactor::{Signal, Signals, raise_descriptor_limit};
-use crate::wire::{Channel, Journal};
+use crate::wire::Journal;
 
 /// How long the receiver gets to confirm the last chunks after a signal to stop.
 const GRACE: Duration = Duration::from_secs(3);
@@ -68,8 +68,9 @@ pub fn run(args: Args) -> Result<(), Failure> {
     spawn("shipper", &ended, move || {
         End::Finished(match receiver {
             Receiver::Collector(to) => shipper.run(&to.endpoint, || to.connect(shared)),
-            Receiver::Socket(to) => shipper
-                .run(&to, || StreamLink::new(shared, Channel::dial(&to, CONNECT_TIMEOUT)?, method)),
+            Receiver::Socket(to) => {
+                shipper.run(&to, || StreamLink::new(shared, dial(&to)?, method))
+            }
             Receiver::Stdout => {
                 shipper.run("stdout", || StreamLink::new(shared, io::stdout(), method))
             }

@@ -22,8 +22,8 @@ use crate::wire::Journal;
 const TICK: Duration = Duration::from_secs(1);
 
 /// The pause after some events, in which a busy file's next ones merge. A line that comes alone
-/// does not wait, and a flood costs a few hundred wake-ups a second instead of one a line.
-const GATHER: Duration = Duration::from_millis(2);
+/// does not wait, and a flood costs 250 wake-ups a second instead of one a line.
+const GATHER: Duration = Duration::from_millis(4);
 
 pub struct Shared {
     tracker: Mutex<Tracker>,

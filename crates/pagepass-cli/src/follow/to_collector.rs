@@ -14,11 +14,11 @@ use pagepass::Method;
 use rustix::event::PollFlags;
 
 use super::shared::Shared;
-use super::shipper::{CONNECT_TIMEOUT, Link};
+use super::shipper::{Link, dial};
 use super::track::{Body, Chunk, Extent, Lines, Receipt, Rules, SourceId};
 use crate::net::Endpoint;
 use crate::wire::logs::{MAX_CURSOR, MAX_LIST, Reply, Request};
-use crate::wire::{self, Channel, Connection, Decoder, Encoder, Error, Writer};
+use crate::wire::{self, Connection, Decoder, Encoder, Error, Writer};
 
 /// The size of an offer. Each costs a round trip, and other files wait for their turn meanwhile.
 const OFFER: u64 = 4 << 20;
@@ -26,6 +26,8 @@ const OFFER: u64 = 4 << 20;
 const COPIED: u64 = 256 << 10;
 /// How long an unfinished line waits for its end, so that files are rotated between lines.
 const LINE_PATIENCE: Duration = Duration::from_millis(200);
+/// How long TCP may get nowhere. Connecting again costs nothing here, and the default is 15 minutes.
+const STALL_MILLIS: u32 = 60_000;
 /// More unacknowledged chunks than this, and the follower waits for the collector's disk.
 const MAX_IN_FLIGHT: usize = 50_000;
 
@@ -50,7 +52,8 @@ pub struct CollectorLink<'a> {
 
 impl Collector {
     pub fn connect<'a>(&self, shared: &'a Shared) -> Result<CollectorLink<'a>, Error> {
-        let channel = Channel::dial(&self.endpoint, CONNECT_TIMEOUT)?;
+        let channel = dial(&self.endpoint)?;
+        let _ = rustix::net::sockopt::set_tcp_user_timeout(&channel, STALL_MILLIS);
         let mut connection = self.settings.connect(channel)?;
         let follower = shared.track(|tracker| tracker.follower);
         Request::Hello { follower, host: self.host.as_bytes() }

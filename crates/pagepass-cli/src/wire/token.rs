@@ -5,6 +5,9 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use rustix::io::retry_on_intr;
+use rustix::rand::{GetRandomFlags, getrandom};
+
 use crate::failure::Failure;
 
 /// The most that a token file may hold. Anything longer is some other file.
@@ -88,10 +91,12 @@ impl fmt::Debug for Token {
     }
 }
 
-/// Bytes from the system's random number generator.
+/// Bytes from the kernel's generator, which gives up to 256 in one call. The TLS library's own
+/// takes tens of milliseconds to start.
 pub(super) fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
-    aws_lc_rs::rand::fill(&mut bytes).expect("the system has a random number generator");
+    let len = retry_on_intr(|| getrandom(&mut bytes, GetRandomFlags::empty()));
+    assert_eq!(len, Ok(N), "the kernel gives no random numbers");
     bytes
 }
 

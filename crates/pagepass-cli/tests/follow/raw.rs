@@ -91,6 +91,16 @@ fn a_sink_opened_for_append_falls_back() {
 }
 
 #[test]
+fn the_output_file_is_not_followed_even_if_it_matches() {
+    let rig = Rig::new();
+    rig.append("app.log", b"one\n");
+    for _ in 0..2 {
+        run(rig.follower("*.log", &["--once"]).stdout(rig.writer("out.log")));
+    }
+    assert_eq!(std::fs::read(rig.log("out.log")).unwrap(), b"one\n");
+}
+
+#[test]
 fn a_line_over_the_limit_is_split_and_nothing_is_lost() {
     let (rig, limit) = (Rig::new(), 16 << 20);
     rig.append("app.log", &[vec![b'x'; limit + 5], b"\nnext\n".to_vec()].concat());

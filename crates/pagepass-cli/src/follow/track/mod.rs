@@ -46,6 +46,8 @@ pub struct Settings {
     pub state: PathBuf,
     pub excluded: Patterns,
     pub append_only: Patterns,
+    /// The file that the lines are written to. Following it would never end.
+    pub output: Option<Key>,
     /// Where else rotation puts files, each absolute or relative to the log's directory.
     pub rotated_dirs: Vec<PathBuf>,
     pub linger: Duration,
@@ -240,7 +242,10 @@ impl Tracker {
                 settings: &self.settings,
                 listings: &mut self.listings,
                 counts: &mut self.counts,
-                is_taken: &|key| files.get(&key).is_some_and(|&(owner, _)| owner != id),
+                is_taken: &|key| {
+                    Some(key) == self.settings.output
+                        || files.get(&key).is_some_and(|&(owner, _)| owner != id)
+                },
                 is_rotation_target: !entry.is_new
                     && is_rotation_target(&self.ids, &entry.source.path),
             });
