@@ -18,13 +18,13 @@ def nginx(name: str, port: int, settings: str) -> list[str]:
     kinds = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
     temporary = " ".join(f"{kind}_temp_path {WORK}/nginx-{kind};" for kind in kinds)
     text = f"""
-        daemon off; worker_processes 1; worker_rlimit_nofile 19000; pid {WORK}/{name}.pid;
+        daemon off; worker_processes 1; worker_rlimit_nofile 19000; pid {WORK}/{port}.pid;
         {"user root;" if os.geteuid() == 0 else ""}
         events {{ worker_connections 18000; }}
         http {{ access_log off; sendfile on; tcp_nopush on; keepalive_requests 1000000000;
                 {temporary}
                 server {{ listen 127.0.0.1:{port} backlog=4096; root {ROOT}; {settings} }} }}"""
-    return [program, "-e", "stderr", "-c", written(f"{name}.conf", text)]
+    return [program, "-e", "stderr", "-c", written(f"nginx-{port}.conf", text)]
 
 
 def command(name: str, ours: str, port: int, files: int) -> list[str]:

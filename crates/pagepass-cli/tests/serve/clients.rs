@@ -85,7 +85,7 @@ fn httplint_finds_no_fault() {
         lint.stdin.take().unwrap().write_all(response).unwrap();
         String::from_utf8(lint.wait_with_output().unwrap().stdout).unwrap()
     };
-    let is_faulty = |notes: &str| notes.contains("[BAD]") || notes.contains("doesn't");
+    let is_faulty = |notes: &str| notes.contains("[BAD]") || notes.contains("doesn't conform");
     assert!(is_faulty(&lint(b"HTTP/1.1 200 OK\r\nETag: unquoted\r\nContent-Length: 0\r\n\r\n")));
     // Not a multipart reply: httplint wants a Content-Range there, which RFC 9110 forbids.
     for (path, field) in [
