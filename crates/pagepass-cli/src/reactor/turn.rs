@@ -91,7 +91,9 @@ impl<S: Service> Loop<S> {
             Some(when) => when.min(reactor.next_tick),
             None => reactor.next_tick,
         };
-        let timeout = until.saturating_duration_since(reactor.now).try_into().ok();
+        // epoll rounds a timeout up to a millisecond, but this turn itself took a microsecond.
+        let timeout = until.saturating_duration_since(reactor.now + Duration::from_micros(1));
+        let timeout = timeout.try_into().ok();
         // The only error that valid arguments can give is EINTR, which is an empty turn.
         let _ = epoll::wait(&reactor.epoll, spare_capacity(events), timeout.as_ref());
         reactor.now = Instant::now();

@@ -251,20 +251,30 @@ fn a_hot_request_allocates_nothing() {
         let site = Site::new();
         site.write("large", [0; 100_000]);
         site.write("index.html", [0; 5000]);
-        let mut command = site.command(&["root", "--listen", "0", "--workers", "1", "--access-log", "log"]);
+        let mut command =
+            site.command(&["root", "--listen", "0", "--workers", "1", "--access-log", "log"]);
         let mut server = site.start(command.env("LD_PRELOAD", "libmemusage.so"));
         let mut client = server.connect();
-        for (path, field) in [("/F", "A: b"), ("/", "Accept-Encoding: br"), ("/F", "If-None-Match: *"), ("/large", "Range: bytes=5-9")] {
-            (0..requests).for_each(|_| assert!(client.ask("GET", path, &[field], b"").status < 400));
+        for (path, field) in [
+            ("/F", "A: b"),
+            ("/", "Accept-Encoding: br"),
+            ("/F", "If-None-Match: *"),
+            ("/large", "Range: bytes=5-9"),
+        ] {
+            (0..requests)
+                .for_each(|_| assert!(client.ask("GET", path, &[field], b"").status < 400));
         }
         drop(client);
         server.daemon.signal(Signal::TERM);
         server.daemon.wait();
-        let is_missing = server.daemon.lines().iter().any(|line| line.contains("cannot be preloaded"));
+        let is_missing =
+            server.daemon.lines().iter().any(|line| line.contains("cannot be preloaded"));
         let line = (!is_missing).then(|| server.daemon.line(" malloc|"))?;
         Some(line.split_whitespace().find_map(|word| word.parse::<u64>().ok()).unwrap())
     };
-    let (Some(few), Some(many)) = (allocations(10), allocations(1010)) else { skip!("there is no libmemusage.so") };
+    let (Some(few), Some(many)) = (allocations(10), allocations(1010)) else {
+        skip!("there is no libmemusage.so")
+    };
     // What is left follows the clock: timers, and batches of log lines.
     assert!(many < few + 400, "{few} allocations, then {many} with 4,000 more requests");
 }

@@ -72,7 +72,7 @@ fn a_range_beyond_4_gib_is_found() {
 fn a_cold_file_is_read_off_the_loop_and_keeps_its_place_in_line() {
     let (site, content) = (Site::new(), bytes(2, 9 << 20));
     site.write("cold", &content);
-    site.write("small", &content[..20_000]);
+    site.write("small", &content[..5000]);
     let server = site.serve(&[]);
     let mut client = server.connect();
     client.get("/F");
@@ -89,7 +89,7 @@ fn a_cold_file_is_read_off_the_loop_and_keeps_its_place_in_line() {
     );
     assert_same(&client.reply().body, &content);
     assert_eq!(client.reply().body, F);
-    assert_same(&client.reply().body, &content[..20_000]);
+    assert_same(&client.reply().body, &content[..5000]);
     assert!(server.metric("jobs_total") >= jobs + 2);
     assert_eq!(server.sent_by("sendfile"), 9 << 20);
 }

@@ -16,7 +16,7 @@ use crate::net::Network;
 use crate::serve::files::{Patience, Root};
 
 /// Bodies up to this size are sent from memory, larger ones by sendfile: see docs/performance.md.
-const MEMORY_UP_TO: u64 = 32 << 10;
+const MEMORY_UP_TO: u64 = 8 << 10;
 
 pub struct Site {
     /// Its place among the sites of these settings.
