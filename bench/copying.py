@@ -1,11 +1,14 @@
 """What the copy races share: test data, file systems to put it on, and timing a whole command."""
 
+import contextlib
+import ctypes
 import os
 import random
 import shutil
+import socket
 import subprocess
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import rig
@@ -102,6 +105,31 @@ def timed(command: Sequence[object]) -> rig.Sample:
         raise SystemExit(f"{words} failed")
     cpu = usage.ru_utime + usage.ru_stime
     return {"s": seconds, "cpu s": cpu, "machine s": rig.machine_seconds() - machine}
+
+
+def enter_private_network() -> None:
+    """Moves this process to a network namespace of its own, with only a loopback device."""
+    clone_newnet = 0x4000_0000
+    if ctypes.CDLL(None).unshare(clone_newnet) != 0:
+        raise SystemExit("cannot make a network namespace (run as root)")
+    sh("ip", "link", "set", "lo", "up")
+
+
+@contextlib.contextmanager
+def listening(command: Sequence[object], host: str, port: int) -> Iterator[None]:
+    """Runs a server on every core until the block ends."""
+    server = subprocess.Popen([str(word) for word in command], stdin=subprocess.DEVNULL)
+    try:
+        for _ in range(500):
+            with contextlib.suppress(OSError), socket.create_connection((host, port), 1):
+                break
+            time.sleep(0.01)
+        else:
+            raise SystemExit(f"{command} did not start")
+        yield
+    finally:
+        server.terminate()
+        server.wait()
 
 
 def check(source: Path, copy: Path) -> None:

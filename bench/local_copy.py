@@ -77,7 +77,9 @@ def race(workload: str, file_system: str, cache: str, args: argparse.Namespace) 
         return sample
 
     peers = [name for name in names if not name.startswith("pagepass")]
-    rig.report(f"{workload} {file_system} {cache}", rig.race(names, args.rounds, measure), "s", peers)
+    rig.report(
+        f"{workload} {file_system} {cache}", rig.race(names, args.rounds, measure), "s", peers
+    )
     if not args.keep or file_system == "tmpfs":
         sh("rm", "-r", scratch)
 

@@ -46,7 +46,9 @@ def measure(command: list[str], workload: str, source: Path, tee: Path) -> rig.S
 def race(workload: str, pagepass: str, source: Path, rounds: int) -> None:
     tee = source.with_name("tee")
     commands = contestants(workload, pagepass, tee)
-    medians = rig.race(list(commands), rounds, lambda name: measure(commands[name], workload, source, tee))
+    medians = rig.race(
+        list(commands), rounds, lambda name: measure(commands[name], workload, source, tee)
+    )
     rig.report(workload, medians, "cpu ms/GiB", set(commands) - {"pagepass"})
     tee.unlink(missing_ok=True)
 

@@ -4,6 +4,7 @@ use std::ffi::CStr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
+use pagepass::Method;
 use rustix::fs::OFlags;
 
 use super::args::Operands;
@@ -12,7 +13,7 @@ use super::entry::{Entry, FileId, Meta};
 use super::fault::{Fault, Result};
 use super::landing::{Landing, open_directory, rounds};
 use super::options::Follow;
-use super::report::Console;
+use super::report::{Console, Way};
 use super::target::{Dir, Origin, Slot, Target};
 use super::total::while_adding;
 use super::walk::{Exclude, Folder, Sink, Threads, Walk};
@@ -108,6 +109,16 @@ impl Sink for Local<'_> {
         entry: &Entry,
         opened: Option<OwnedFd>,
     ) -> Result<()> {
+        if let Some(fd) = opened.as_ref().filter(|_| at.dir.takes_whole(entry))
+            && let Some(bytes) =
+                mover.read_tiny(self.engine, fd.as_fd(), &entry.meta, at.dir.device())
+        {
+            let way = Way::By(Method::ReadWrite);
+            at.dir.write_whole(entry, bytes)?;
+            self.engine.report.counts.add_files(way, (!bytes.is_empty()).into());
+            self.engine.moved(way, bytes.len() as u64);
+            return Ok(());
+        }
         let Some(mut slot) = at.dir.admit(entry)? else { return Ok(()) };
         let fd = opened.map_or_else(|| at.open(&entry.name, entry.meta.kind()), Ok)?;
         let source = Source::new(fd, entry.meta, self.engine);

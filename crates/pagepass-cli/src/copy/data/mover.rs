@@ -2,13 +2,16 @@
 
 use std::io::ErrorKind;
 use std::ops::{ControlFlow, Range};
+use std::os::fd::BorrowedFd;
 use std::sync::Mutex;
 
 use pagepass::copy::{Copied, Copier, Reason, Span, Step};
 use pagepass::{Method, Side};
 use rustix::fs::{SeekFrom, seek};
+use rustix::io::pread;
 
 use super::{Block, Cache, Engine, Output, Pieces, Source};
+use crate::copy::entry::Meta;
 use crate::copy::fault::{Blame, Fault, Result};
 use crate::copy::options::When;
 use crate::copy::report::{Count, Way};
@@ -16,6 +19,8 @@ use crate::copy::target::Incoming;
 
 /// Direct requests in flight for one file: enough to keep reads and writes going at once.
 const DIRECT_DEPTH: usize = 4;
+/// Up to here, a read and a write cost less than the kernel's setting up of a splice.
+const TINY: u64 = 16 << 10;
 
 #[derive(Default)]
 pub struct Mover {
@@ -127,6 +132,28 @@ impl Mover {
         }
     }
 
+    /// Reads a file whole, if it is so small that this beats every rung, and nothing about it or
+    /// the options needs more care. `device` is the destination's.
+    pub fn read_tiny(
+        &mut self,
+        engine: &Engine,
+        fd: BorrowedFd<'_>,
+        meta: &Meta,
+        device: u64,
+    ) -> Option<&[u8]> {
+        let (options, ladder) = (&engine.options, self.ladder.as_ref()?);
+        let is_plain = !options.hashes() && !needs_memory(engine) && options.method.is_none();
+        let may_clone = ladder.devices != (meta.id.0, device) || ladder.cloner.is_some();
+        if meta.size > TINY || meta.has_holes() || !meta.kind().is_file() || !is_plain || may_clone
+        {
+            return None;
+        }
+        // One byte more shows a file that lies about its size.
+        let buffer = self.block(engine).get_mut(..=meta.size as usize)?;
+        let len = pread(fd, &mut *buffer, 0).ok().filter(|&len| len as u64 == meta.size)?;
+        Meta::of(fd).is_ok_and(|now| !now.changed_since(meta)).then_some(&buffer[..len])
+    }
+
     pub fn block(&mut self, engine: &Engine) -> &mut Block {
         self.block.get_or_insert_with(|| engine.block())
     }
@@ -163,13 +190,11 @@ impl Mover {
         if engine.options.reflink == When::Always {
             return Err(Fault::new(Side::Sink, "clone to", error).remedy("use --reflink=auto"));
         }
-        if !ladder.is_reported {
-            let message = error.cause().to_string();
-            passed_over(
-                engine,
-                Method::Reflink,
-                message.split_once(": ").map_or("", |(_, why)| why),
-            );
+        let message = error.cause().to_string();
+        passed_over(engine, Method::Reflink, message.split_once(": ").map_or("", |(_, why)| why));
+        // XFS and btrfs also refuse single files, such as those marked as not copy-on-write.
+        if !message.ends_with(&Reason::Refused(libc::EINVAL).to_string()) {
+            ladder.cloner = None;
         }
         Ok(false)
     }
@@ -183,15 +208,6 @@ impl Mover {
         output: &Output<'_>,
     ) -> Result<()> {
         let (options, size) = (&engine.options, source.meta.size);
-        // Most files: one piece, with nothing to skip, share or note.
-        if size <= super::SMALLEST_PIECE
-            && !source.meta.has_holes()
-            && !options.allow_changing
-            && !needs_memory(engine)
-        {
-            self.range(engine, source, output, 0..size)?;
-            return source.check();
-        }
         if !source.meta.has_holes() {
             engine.preallocate(output, size);
         }

@@ -196,9 +196,19 @@ impl Dir {
         }
     }
 
-    /// The owner of what is created here, unless that depends on mount options.
-    pub(super) fn owner_of_new(&self) -> Option<(u32, u32)> {
-        (self.meta.owner == *ME).then_some(*ME)
+    /// What the copy of `entry` must be given, once it has been created here.
+    pub(super) fn attributes<'a>(&self, entry: &'a Entry) -> Attributes<'a> {
+        let mut attributes = Attributes::of(entry, self.target.options.preserve);
+        // In another's directory, a new file's group depends on mount options.
+        attributes.present_owner = (self.meta.owner == *ME).then_some(*ME);
+        attributes.has_other_acls = self.has_default_acl;
+        attributes
+    }
+
+    /// A file whose mode will be set later is private until then. Otherwise the umask decides.
+    pub(super) fn first_mode(&self, entry: &Entry, replaces: bool) -> Mode {
+        let is_set_later = self.target.options.preserve.mode || replaces;
+        Mode::from_raw_mode(if is_set_later { 0o600 } else { entry.meta.mode & 0o777 })
     }
 
     fn finish(&self, parent: &Self, entry: &Entry) -> Result<()> {

@@ -131,10 +131,8 @@ impl Slot {
         self.old.as_ref().filter(|old| old.kind().is_file() && self.dir.state == State::Existing)
     }
 
-    /// A file whose mode will be set later is private until then. Otherwise the umask decides.
     fn first_mode(&self) -> Mode {
-        let is_set_later = self.dir.target.options.preserve.mode || self.replaces().is_some();
-        Mode::from_raw_mode(if is_set_later { READ_WRITE } else { self.entry.meta.mode & 0o777 })
+        self.dir.first_mode(&self.entry, self.replaces().is_some())
     }
 }
 
@@ -214,7 +212,7 @@ impl Incoming {
 
     fn dress(&self) -> Result<()> {
         let slot = self.slot();
-        let mut attributes = slot.attributes();
+        let mut attributes = slot.dir.attributes(&slot.entry);
         match (&self.route, slot.replaces()) {
             (Route::Through, _) => return Ok(()),
             (Route::Reused, old) => {

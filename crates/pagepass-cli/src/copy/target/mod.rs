@@ -14,6 +14,7 @@ mod journal;
 mod links;
 mod slot;
 mod stage;
+mod whole;
 
 use std::collections::HashMap;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};

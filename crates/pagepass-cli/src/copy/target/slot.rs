@@ -192,17 +192,10 @@ impl Slot {
         }
     }
 
-    pub(super) fn attributes(&self) -> Attributes<'_> {
-        let mut attributes = Attributes::of(&self.entry, self.dir.target.options.preserve);
-        attributes.present_owner = self.dir.owner_of_new();
-        attributes.has_other_acls = self.dir.has_default_acl;
-        attributes
-    }
-
     fn dress_node(&self, name: &CStr) -> Result<()> {
         let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let node = fs::openat(self.dir.fd(), name, flags, Mode::empty()).or_sink("open")?;
-        self.attributes().apply(node.as_fd(), false, &self.dir.target.report)
+        self.dir.attributes(&self.entry).apply(node.as_fd(), false, &self.dir.target.report)
     }
 
     /// Applies cp's rules to what has the name now. `false` leaves it alone.
