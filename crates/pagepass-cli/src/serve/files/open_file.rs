@@ -92,6 +92,13 @@ impl OpenFile {
     pub fn load(&self, offset: u64, len: u64) -> io::Result<()> {
         let loaded = len.min(STRETCH);
         page_cache::load(self, offset, loaded)?;
+        if self.storage == Storage::Remote {
+            // NFS reads zeros past the end of a file that another machine has cut, until it next
+            // asks for the size. So ask now, and let the next `check` see the answer.
+            let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_FORCE_SYNC;
+            statx(self, c"", flags, StatxFlags::MTIME | StatxFlags::SIZE)?;
+            self.seen().checked = Duration::ZERO;
+        }
         if let Some(ahead) = NonZeroU64::new((len - loaded).min(2 * STRETCH)) {
             let _ = fadvise(self, offset + loaded, Some(ahead), Advice::WillNeed);
         }
@@ -141,6 +148,8 @@ impl QueuedFile for OpenFile {
             (Storage::Memory, _) => len,
             (Storage::Fuse, _) => 0,
             (_, Some(span)) => span.end - offset,
+            // Only `load` can vouch for these pages.
+            (Storage::Remote, None) => 0,
             (_, None) => {
                 let ahead = self.identity.size.saturating_sub(offset).min(STRETCH);
                 let cached = |&len: &u64| page_cache::is_cached(self, offset, len) == Some(true);
