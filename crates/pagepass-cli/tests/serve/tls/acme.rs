@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use pagepass_testkit::{Daemon, eventually, need, run};
+use pagepass_testkit::{Daemon, eventually, is_root, need, run};
 use serde_json::json;
 
 use super::certify;
@@ -112,11 +112,15 @@ fn each_challenge_earns_a_certificate_that_a_restart_reuses() {
 }
 
 #[test]
-fn a_certificate_is_renewed_while_its_connections_go_on() {
+fn a_confined_server_renews_its_certificate_while_its_connections_go_on() {
     need!("pebble", "curl");
     let mut pebble = Pebble::new();
     pebble.start(4);
-    let server = pebble.serve(Site::new(), &[]);
+    let site = Site::new();
+    fs::set_permissions(site.beside(""), PermissionsExt::from_mode(0o755)).unwrap();
+    let flags: &[_] = if is_root() { &["--sandbox", "--user=nobody"] } else { &["--sandbox"] };
+    let server = pebble.serve(site, flags);
+    server.daemon.line("confined");
     server.daemon.line("got a certificate");
     let stored = || fs::read(pebble.stored(&server, "certificate.pem")).unwrap();
     // Pinned, since on a busy machine it may expire before the handshake.
