@@ -194,8 +194,7 @@ impl Sender {
             self.drain(socket)?;
         }
         if self.place == Place::KernelSoon {
-            let given = sys::attach(socket).and_then(|()| self.give_key(socket));
-            self.place = if given.is_ok() { Place::Kernel } else { Place::User };
+            self.place = if self.hand_over(socket).is_ok() { Place::Kernel } else { Place::User };
         }
         if self.place == Place::Kernel && self.kernel_allowance == 0 {
             self.keys.sequence = sys::send_sequence(socket, self.keys.material().key.len())?;
@@ -282,6 +281,14 @@ impl Sender {
             self.batch = (self.batch * 2).min(MAX_BATCH);
         }
         Ok(())
+    }
+
+    fn hand_over(&self, socket: BorrowedFd<'_>) -> io::Result<()> {
+        sys::attach(socket)?;
+        // During a sendfile, Linux 6.1 holds a record back to fill a segment. Under a small
+        // `TCP_NOTSENT_LOWAT` that one record makes the socket full, and nothing ever sends it.
+        sys::lift_unsent_limit(socket)?;
+        self.give_key(socket)
     }
 
     fn give_key(&self, socket: BorrowedFd<'_>) -> io::Result<()> {

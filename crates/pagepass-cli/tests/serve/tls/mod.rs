@@ -30,7 +30,15 @@ fn secure(site: Site, flags: &[&str]) -> Server {
 /// curl for a path on the server, trusting `site.pem`.
 fn curl(server: &Server, path: &str) -> Command {
     let mut curl = Command::new("curl");
-    curl.args(["-qsSf", "--noproxy", "*", "--http1.1", "--cacert", &server.beside("site.pem")]);
+    curl.args([
+        "-qsSf",
+        "--fail-early",
+        "--noproxy",
+        "*",
+        "--http1.1",
+        "--cacert",
+        &server.beside("site.pem"),
+    ]);
     curl.arg(format!("https://localhost:{}{path}", server.address.port()));
     curl
 }
