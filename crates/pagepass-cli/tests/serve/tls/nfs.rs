@@ -5,6 +5,7 @@ use std::io::{Read, Write};
 use std::path::PathBuf;
 
 use pagepass_testkit::{assert_same, bytes, eventually, skip};
+use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
 use tempfile::TempDir;
 
 use crate::support::{Client, Server, Site};
@@ -37,6 +38,11 @@ impl Share {
         site.write_beside("token", TOKEN);
         let mut command = site.command(&["--listen=0", "--metrics=0", "--workers=1"]);
         site.start(command.arg(self.mounted.path()).args(flags))
+    }
+
+    /// The NFS client keeps a folder's names for up to a minute, unless it is told to ask.
+    fn look_again(&self) {
+        statx(CWD, self.mounted.path(), AtFlags::STATX_FORCE_SYNC, StatxFlags::MTIME).unwrap();
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -74,8 +80,10 @@ fn a_change_by_another_machine_is_seen_as_soon_as_an_open_would_see_it() {
     }
     fs::write(share.behind.join("b"), "renamed").unwrap();
     fs::rename(share.behind.join("b"), &path).unwrap();
+    share.look_again();
     assert_eq!(client.get("/a").text(), "renamed");
     fs::remove_file(&path).unwrap();
+    share.look_again();
     assert_eq!(client.get("/a").status, 404);
 }
 
@@ -96,13 +104,16 @@ fn every_method_sends_a_cold_file_and_a_range_of_it() {
 fn a_file_that_another_machine_truncates_ends_the_connection() {
     let share = share!();
     let server = share.serve(&[]);
-    fs::File::create(share.behind.join("a")).unwrap().set_len(256 << 20).unwrap();
+    let content = vec![7; 12 << 20];
+    fs::write(share.behind.join("a"), &content).unwrap();
     let mut client = Client::narrow(server.address);
-    assert_eq!(client.begin("GET", "/a", &[]).head().status, 200);
+    assert_eq!(client.begin("GET", "/a", &["Connection: close"]).head().status, 200);
+    let mut received = client.bytes(100_000);
+    // Until it next asks for the size, an NFS client reads zeros past the new end.
     fs::write(share.behind.join("a"), "short").unwrap();
-    let mut received = Vec::new();
     let _ = client.0.read_to_end(&mut received);
-    assert!(received.len() < 256 << 20 && received.iter().all(|&byte| byte == 0));
+    assert_same(&received, &content[..received.len()]);
+    assert!(received.len() < content.len());
     assert_eq!(server.get("/a", &[]).text(), "short");
 }
 
