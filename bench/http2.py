@@ -1,18 +1,23 @@
 #!/usr/bin/env python3
-"""Races HTTP/2 servers under h2load, plain and over TLS, and weighs an idle connection."""
+"""Races HTTP/2 servers under h2load, plain and over TLS, and weighs an idle connection.
+
+Needs: apt-get install nghttp2-client nginx-light lighttpd lighttpd-mod-openssl h2o openssl.
+"""
 
 import argparse
 import contextlib
-import re
+import os
 import socket
 import subprocess
+import time
 from typing import NamedTuple
 
 import rig
 from rig import WORK, Sample
+from servers import NEW_NGINX
 from workload import ROOT, Workload
 
-PEERS = ["nginx", "nginx-copy", "lighttpd", "h2o"]
+PEERS = ["nginx", "nginx-copy", "lighttpd", "h2o"] + ["nginx-new"] * bool(NEW_NGINX)
 CONNECTIONS, STREAMS = 8, 32
 CIPHER = "TLS_AES_128_GCM_SHA256"
 CERTIFICATE, KEY = WORK / "http2.crt", WORK / "http2.key"
@@ -33,14 +38,19 @@ RACES = {
 }
 
 
-def nginx(program: str, port: int, tls: bool, sendfile: bool) -> list[object]:
+def nginx(variant: str, port: int, tls: bool) -> list[object]:
     """Neither setting of sendfile is best at every size, so both are raced."""
+    program = NEW_NGINX if variant == "new" else "nginx"
+    sendfile = variant != "copy" and not tls
+    kinds = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
     config = f"""
-        daemon off; worker_processes 1; pid {WORK}/http2-nginx.pid;
+        daemon off; worker_processes 1; pid {WORK}/http2-nginx-{variant}.pid;
+        {"user root;" if os.geteuid() == 0 else ""}
         events {{ worker_connections 4096; }}
         http {{
             access_log off; keepalive_requests 1000000000; open_file_cache max=1000;
             sendfile {"on" if sendfile else "off"}; tcp_nopush on; output_buffers 2 128k;
+            {" ".join(f"{kind}_temp_path {WORK}/nginx-{kind};" for kind in kinds)}
             http2_chunk_size 16k; ssl_protocols TLSv1.3;
             ssl_certificate {CERTIFICATE}; ssl_certificate_key {KEY};
             server {{ listen 127.0.0.1:{port} http2 {"ssl" * tls}; root {ROOT}; }}
@@ -80,7 +90,7 @@ def command(server: str, port: int, tls: bool, options: argparse.Namespace) -> l
     """Each pagepass-METHOD is pagepass with that method forced."""
     name, _, variant = server.partition("-")
     if name == "nginx":
-        return nginx(options.nginx, port, tls, sendfile=not variant)
+        return nginx(variant, port, tls)
     if name != "pagepass":
         return {"lighttpd": lighttpd, "h2o": h2o}[name](port, tls)
     flags: list[object] = ["--tls-cert", CERTIFICATE, "--tls-key", KEY] if tls else []
@@ -89,34 +99,51 @@ def command(server: str, port: int, tls: bool, options: argparse.Namespace) -> l
     return [options.pagepass, "serve", ROOT, *listen, *flags]
 
 
-def load(race: Race, port: int, seconds: float) -> float:
-    """Runs h2load, and returns how many responses' worth of body it received."""
-    flags = [f"-c{CONNECTIONS}", f"-m{STREAMS}", f"-D{round(seconds * 1000)}ms"]
-    h2load = ["h2load", *flags, f"--tls13-ciphers={CIPHER}", race.url(port)]
-    output = subprocess.check_output(rig.pinned(rig.CLIENT_CORE, h2load), text=True)
-    wanted = ["Application protocol: h2", " 0 3xx, 0 4xx, 0 5xx", *[CIPHER] * race.tls]
-    received = re.search(r"\((\d+)\) data", output)
-    if not received or not all(text in output for text in wanted):
+def load(race: Race, port: int, requests: int) -> float:
+    """Runs h2load to the last response, so no work goes uncounted. Returns the seconds it took."""
+    flags = [f"-c{CONNECTIONS}", f"-m{STREAMS}", f"-n{requests}", f"--tls13-ciphers={CIPHER}"]
+    h2load = rig.pinned(rig.CLIENT_CORE, ["h2load", *flags, race.url(port)])
+    start = time.monotonic()
+    output = subprocess.check_output(h2load, text=True, timeout=30)
+    wanted = ["protocol: h2", f" {requests} 2xx", f"({requests * race.files.size}) data"]
+    if not all(text in output for text in wanted + [CIPHER] * race.tls):
         raise SystemExit(output)
-    return int(received[1]) / race.files.size
+    return time.monotonic() - start
 
 
-def measure(server: str, race: Race, options: argparse.Namespace) -> Sample:
-    port = rig.free_port()
-    with rig.running(command(server, port, race.tls, options), port) as pid:
-        # h2load discards bodies, so compare one with its file.
-        body = subprocess.check_output(["nghttp", "--no-verify-peer", race.url(port)])
-        if body != (ROOT / race.files.folder[1:] / "0.bin").read_bytes():
-            raise SystemExit(f"wrong body from {server}")
-        load(race, port, 0.1)
-        cpu, machine = rig.cpu_seconds(pid), rig.machine_seconds()
-        responses = load(race, port, options.seconds)
-        cpu, machine = rig.cpu_seconds(pid) - cpu, rig.machine_seconds() - machine
+def warm_up(race: Race, port: int, seconds: float) -> int:
+    """Checks a body, which h2load discards, and returns the requests that fill a round."""
+    body = subprocess.check_output(["nghttp", "--no-verify-peer", race.url(port)])
+    if body != (ROOT / race.files.folder[1:] / "0.bin").read_bytes():
+        raise SystemExit(f"wrong body from port {port}")
+    requests = max(CONNECTIONS * STREAMS, min(8192, (128 << 20) // race.files.size))
+    return max(2 * CONNECTIONS * STREAMS, int(requests * seconds / load(race, port, requests)))
+
+
+def measure(race: Race, pid: int, port: int, requests: int) -> Sample:
+    cpu, machine = rig.cpu_seconds(pid), rig.machine_seconds()
+    seconds = load(race, port, requests)
+    cpu, machine = rig.cpu_seconds(pid) - cpu, rig.machine_seconds() - machine
     return {
-        "req/s": responses / options.seconds,
-        "us CPU": cpu / responses * 1e6,
-        "us machine": machine / responses * 1e6,
+        "req/s": requests / seconds,
+        "us CPU": cpu / requests * 1e6,
+        "us machine": machine / requests * 1e6,
     }
+
+
+def run(name: str, options: argparse.Namespace) -> None:
+    """All servers stay up and take short turns, so a machine whose speed drifts treats them alike."""
+    race, entries = RACES[name], {}
+    race.files.make_files()
+    # Under TLS nginx does not use sendfile, so its two variants are one.
+    servers = [server for server in options.servers if not (race.tls and server == "nginx")]
+    with contextlib.ExitStack() as stack:
+        for server in servers:
+            port = rig.free_port()
+            pid = stack.enter_context(rig.running(command(server, port, race.tls, options), port))
+            entries[server] = (pid, port, warm_up(race, port, options.seconds))
+        medians = rig.race(servers, options.rounds, lambda server: measure(race, *entries[server]))
+    rig.report(name, medians, "us CPU", PEERS)
 
 
 def opening(path: str) -> bytes:
@@ -152,7 +179,7 @@ def weigh_idle(options: argparse.Namespace, count: int = 10_000) -> None:
 def main() -> None:
     parser = rig.arguments(__doc__, [*RACES, "idle"])
     parser.add_argument("--servers", nargs="+", default=[*PEERS, "pagepass"])
-    parser.add_argument("--nginx", default="nginx", help="the nginx to race")
+    parser.set_defaults(rounds=9, seconds=0.3)
     options = parser.parse_args()
     options.pagepass = rig.pagepass(options.pagepass)
     request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=a"
@@ -163,15 +190,6 @@ def main() -> None:
             weigh_idle(options)
         else:
             run(name, options)
-
-
-def run(name: str, options: argparse.Namespace) -> None:
-    race = RACES[name]
-    race.files.make_files()
-    # Under TLS nginx does not use sendfile, so its two variants are one.
-    servers = [server for server in options.servers if not (race.tls and server == "nginx")]
-    medians = rig.race(servers, options.rounds, lambda server: measure(server, race, options))
-    rig.report(name, medians, "us CPU", PEERS)
 
 
 if __name__ == "__main__":
