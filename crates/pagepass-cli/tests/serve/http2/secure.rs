@@ -9,7 +9,7 @@ use pagepass_tls::{Identity, kernel_support};
 use super::handler::{TOKEN, writable};
 use crate::support::{Server, Site};
 
-const LARGE: usize = 3_000_001;
+const LARGE: usize = 700_001;
 
 pub fn secure(site: Site, flags: &[&str]) -> Server {
     let pem = site.write_beside("site.pem", Identity::self_signed_pem(&["localhost"]).unwrap());

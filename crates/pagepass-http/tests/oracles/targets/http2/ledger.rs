@@ -77,8 +77,8 @@ pub struct Ledger {
     block: Vec<u8>,
     block_ends_stream: bool,
     decoder: loona_hpack::Decoder<'static>,
-    /// Set when the current frame completed a block that the independent decoder accepts.
-    fields: Option<Fields>,
+    /// The block is whole and not decoded yet. That is slow, and needless if the server gives up.
+    block_is_due: bool,
     fatal: bool,
 }
 
@@ -97,7 +97,7 @@ impl Default for Ledger {
             block: Vec::new(),
             block_ends_stream: false,
             decoder: loona_hpack::Decoder::new(),
-            fields: None,
+            block_is_due: false,
             fatal: false,
         }
     }
@@ -135,9 +135,11 @@ impl Ledger {
         } else {
             self.block.extend(&frame.payload);
         }
-        if frame.flags & 4 != 0 {
-            self.fields = self.decoder.decode(&self.block).ok();
-        }
+        self.block_is_due = frame.flags & 4 != 0;
+    }
+
+    fn decode_block(&mut self) -> Option<Fields> {
+        std::mem::take(&mut self.block_is_due).then(|| self.decoder.decode(&self.block).ok())?
     }
 
     fn apply_setting(&mut self, entry: &[u8]) {
@@ -157,7 +159,7 @@ impl Ledger {
         assert!(id == frame.stream && id % 2 == 1 && id > self.newest);
         assert!(self.goaway.is_none_or(|last| id <= last), "accepted after GOAWAY");
         self.newest = id;
-        let fields = self.fields.take().expect("the block is valid HPACK");
+        let fields = self.decode_block().expect("the block is valid HPACK");
         let announced = super::request::check(request, &fields);
         let (window, request_ended) = (self.initial_window, self.block_ends_stream);
         self.streams.insert(id, Stream { window, request_ended, announced, ..Stream::default() });
@@ -218,10 +220,11 @@ impl Ledger {
     /// The server has done all that it will for the current frame.
     pub fn settle(&mut self, failed: bool) {
         assert_eq!(failed, self.fatal, "an error comes with a GOAWAY");
-        (self.current, self.fields) = (None, None);
+        self.current = None;
         if failed {
             return;
         }
+        self.decode_block();
         assert_eq!(self.owed, None, "not acknowledged");
         assert!(self.credit >= 0 && self.window < 1 << 31);
         let unfinished = || self.streams.values().filter(|stream| !stream.reply_ended);
