@@ -132,7 +132,7 @@ def measure(race: Race, pid: int, port: int, requests: int) -> Sample:
 
 
 def run(name: str, options: argparse.Namespace) -> None:
-    """All servers stay up and take short turns, so a machine whose speed drifts treats them alike."""
+    """All servers stay up and take short turns, so that drift in speed hits them alike."""
     race, entries = RACES[name], {}
     race.files.make_files()
     # Under TLS nginx does not use sendfile, so its two variants are one.

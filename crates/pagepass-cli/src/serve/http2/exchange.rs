@@ -88,13 +88,14 @@ impl Http2 {
     /// Sends the head of the worker's current response, and leaves its body with the stream.
     fn respond(&mut self, stream: StreamId, link: &mut Link, context: &mut Context<'_>) {
         let Some(exchange) = self.session.state(stream) else { return };
-        let (queue, local) = (link.queue(context), &mut *context.local);
+        let (now, queue) = (context.now(), link.queue(context));
+        let local = &mut *context.local;
         let (status, response) = (local.response.status, &mut local.response);
         local.stats.count_response(status);
         let body = std::mem::take(&mut response.body);
         let len = body.len();
         let is_bodiless = exchange.is_head || len == Some(0);
-        exchange.source = Source::new(if is_bodiless { Body::Empty } else { body });
+        exchange.source = Source::new(if is_bodiless { Body::Empty } else { body }, now);
         exchange.status = status;
         let was_uploading = exchange.request_body.take().is_some();
         let producer = exchange.source.take_due_producer();

@@ -190,7 +190,7 @@ impl Http2 {
             let Some((mut run, exchange)) = self.session.schedule(usize::MAX) else { return false };
             run.truncate(wanted.next_multiple_of(run.max_payload()));
             let stream = run.stream();
-            match exchange.source.readiness(run.body_len()) {
+            match exchange.source.readiness(run.body_len(), context.now()) {
                 Readiness::Ready(len) => run.truncate(len),
                 Readiness::Cold(fetch) => {
                     self.session.pause(stream);

@@ -5,6 +5,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Instant;
 
 use pagepass::{PieceRef, QueuedFile};
 
@@ -18,6 +19,8 @@ pub struct Source {
     body: Body,
     /// Of the parts that follow `body`. It is away while it makes one.
     producer: Option<Box<dyn Producer>>,
+    /// The turn in which a [`Body::File`] was last known to be whole: by the cache, or by asking.
+    checked: Option<Instant>,
 }
 
 pub enum Readiness {
@@ -39,15 +42,15 @@ impl Fetch {
 }
 
 impl Source {
-    pub fn new(body: Body) -> Self {
+    pub fn new(body: Body, now: Instant) -> Self {
         match body {
-            Body::Stream(producer) => Self { body: Body::Empty, producer: Some(producer) },
-            body => Self { body, producer: None },
+            Body::Stream(producer) => Self { producer: Some(producer), ..Self::default() },
+            body => Self { body, producer: None, checked: Some(now) },
         }
     }
 
     pub fn streamed(part: Box<Queue>, producer: Option<Box<dyn Producer>>) -> Self {
-        Self { body: Body::Pieces(part), producer }
+        Self { body: Body::Pieces(part), producer, checked: None }
     }
 
     /// The producer, once its last part is used up.
@@ -56,9 +59,15 @@ impl Source {
     }
 
     /// Looks at the next `wanted` bytes.
-    pub fn readiness(&self, wanted: usize) -> Readiness {
+    pub fn readiness(&mut self, wanted: usize, now: Instant) -> Readiness {
         let pieces = match &self.body {
-            Body::File(file, offset, len) => return file_readiness(file, *offset, *len, wanted),
+            Body::File(file, offset, len) => {
+                let is_due = self.checked.replace(now) != Some(now);
+                return match is_due && has_shrunk(file, offset + len) {
+                    true => Readiness::Spoilt,
+                    false => file_readiness(file, *offset, *len, wanted),
+                };
+            }
             Body::Pieces(pieces) => pieces.pieces(),
             _ => return Readiness::Ready(wanted),
         };
@@ -66,6 +75,9 @@ impl Source {
         for piece in pieces {
             let len = piece.len().min((wanted - ready) as u64) as usize;
             let found = match piece {
+                PieceRef::File(file, offset, whole) if has_shrunk(file, offset + whole) => {
+                    Readiness::Spoilt
+                }
                 PieceRef::File(file, offset, whole) => file_readiness(file, offset, whole, len),
                 _ => Readiness::Ready(len),
             };
@@ -105,11 +117,15 @@ impl Source {
     }
 }
 
+/// [`QueuedFile::available`] notices this too, but only at the next tick of its clock.
+fn has_shrunk(file: &OpenFile, end: u64) -> bool {
+    size_of_file(file).is_some_and(|size| size < end)
+}
+
 /// Looks at the first `wanted` of the `len` bytes at `offset`.
 fn file_readiness(file: &Arc<OpenFile>, offset: u64, len: u64, wanted: usize) -> Readiness {
     match file.available(offset, wanted as u64) {
         Err(_) => Readiness::Spoilt,
-        _ if size_of_file(file).is_some_and(|size| size < offset + len) => Readiness::Spoilt,
         Ok(0) => Readiness::Cold(Fetch(Arc::clone(file), offset, len)),
         Ok(ready) => Readiness::Ready(ready as usize),
     }
