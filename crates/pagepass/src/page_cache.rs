@@ -40,7 +40,7 @@ pub fn is_cached(file: impl AsFd, offset: u64, len: u64) -> Option<bool> {
     };
     let page = rustix::param::page_size() as u64;
     match cached_pages(file, offset, len) {
-        Ok(pages) if pages <= last / page - offset / page => Some(false),
+        Ok((pages, _)) if pages <= last / page - offset / page => Some(false),
         // Pages still on their way from the disk are counted too, and the last arrives last.
         Ok(_) => readable(last).or(Some(true)),
         // Before Linux 6.5, or another user's file.
@@ -48,6 +48,12 @@ pub fn is_cached(file: impl AsFd, offset: u64, len: u64) -> Option<bool> {
             samples(offset, last).map(readable).find(|&hit| hit != Some(true)).unwrap_or(Some(true))
         }
     }
+}
+
+/// Whether the file is known to have cached pages and no dirty one. Clean pages are mapped
+/// read-only, so on a disk file system the next store through a mapping faults and moves the mtime.
+pub fn is_clean(file: impl AsFd) -> bool {
+    matches!(cached_pages(file.as_fd(), 0, 0), Ok((1.., 0)))
 }
 
 /// Brings the range into the page cache without copying it out. Blocks until it is there.

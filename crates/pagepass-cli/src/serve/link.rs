@@ -15,10 +15,17 @@ use super::transport::Transport;
 use crate::rate::Limiter;
 use crate::reactor::{Readiness, Token};
 use crate::sys::relay::unacknowledged;
+use crate::sys::socket::set_option;
 
 /// The bytes that one connection may send in one turn. Larger saves little CPU, and each turn of a
 /// large download is added to the latency of the small requests beside it.
-const BUDGET: u64 = 1 << 20;
+const BUDGET: u64 = 256 << 10;
+/// A queue this long is sent corked, in full segments only, which spares both ends the short
+/// segment and its acknowledgement at the end of each call.
+const CORK_FROM: u64 = 512 << 10;
+/// `TCP_NOTSENT_LOWAT` under a cork. Half of it must be more than the largest segment, or the part
+/// of one that is held back would keep the socket from becoming writable.
+const CORKED_UNSENT: i32 = 128 << 10;
 
 /// A way to send up to a budget of bytes from a queue.
 type Way = fn(&mut Transport, &mut Queue, u64, &Local) -> Result<Progress, Error>;
@@ -44,6 +51,7 @@ pub struct Link {
     /// The end of input is queued behind any data, and will raise no edge of its own.
     pub read_closed: bool,
     pause: Pause,
+    corked: bool,
     /// The socket's unacknowledged bytes at the last tick.
     unacknowledged: u64,
 }
@@ -93,6 +101,7 @@ impl Link {
             writable: true,
             read_closed: false,
             pause: Pause::None,
+            corked: false,
             unacknowledged: 0,
         }
     }
@@ -142,10 +151,26 @@ impl Link {
     /// Sends what this turn allows. If anything is left, the connection will be driven again: by
     /// epoll, a timer, or the job that reads a cold range.
     pub fn flush(&mut self, context: &mut Context<'_>) -> io::Result<()> {
-        self.flush_by(context, |transport, queue, budget, _| transport.send(queue, budget))
+        if self.queued() >= CORK_FROM && self.limiter.is_none() && self.pause != Pause::Fetching {
+            self.cork(true);
+        }
+        self.flush_by(context, |transport, queue, budget, _| transport.send(queue, budget))?;
+        if self.is_flushed() || self.pause == Pause::Fetching {
+            self.cork(false);
+        }
+        Ok(())
     }
 
-    /// As [`flush`](Self::flush), with `way` in the place of [`Transport::send`].
+    /// Unix sockets refuse both options, and need neither.
+    fn cork(&mut self, corked: bool) {
+        if std::mem::replace(&mut self.corked, corked) != corked {
+            let set = |name, value| set_option(&self.transport, libc::IPPROTO_TCP, name, value);
+            let raised = if corked { set(libc::TCP_NOTSENT_LOWAT, CORKED_UNSENT) } else { Ok(()) };
+            let _ = raised.and_then(|()| set(libc::TCP_CORK, corked.into()));
+        }
+    }
+
+    /// As [`flush`](Self::flush), with `way` in the place of [`Transport::send`], and no cork.
     pub fn flush_by(&mut self, context: &mut Context<'_>, way: Way) -> io::Result<()> {
         let now = context.now();
         let paused = match self.pause {

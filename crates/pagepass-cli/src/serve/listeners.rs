@@ -9,9 +9,9 @@ use crate::failure::{Failure, say};
 use crate::net::{Address, Listener};
 use crate::sys::socket::set_option;
 
-/// The most unsent bytes that a socket holds. By default a download queues megabytes, and each
-/// acknowledgement then sends more from an interrupt; this way the loop sends them in a few large
-/// bursts. It does not limit what is in flight, so long paths still fill.
+/// The most unsent bytes that a socket holds. By default a download queues megabytes, which an
+/// urgent HTTP/2 stream could not overtake and the access log would count as sent. It does not
+/// limit what is in flight, so long paths still fill.
 const UNSENT_BYTES: i32 = 16 << 10;
 
 pub struct Listeners(Vec<Open>);

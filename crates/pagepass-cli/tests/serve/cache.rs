@@ -203,6 +203,15 @@ fn a_store_through_a_mapping_is_seen_once_the_body_expires() {
     assert_eq!(client.get("/F").text(), "A123456789");
     writer.signal(Signal::USR1);
     eventually("the store shows", || client.get("/F").text() == "B123456789");
+
+    // Once the page is clean the server stops reading it, and goes by the mtime.
+    File::open(server.path("F")).unwrap().sync_all().unwrap();
+    for _ in 0..25 {
+        std::thread::sleep(std::time::Duration::from_millis(100));
+        client.get("/F");
+    }
+    writer.signal(Signal::USR1);
+    eventually("the next store shows", || client.get("/F").text() == "BB23456789");
 }
 
 #[test]

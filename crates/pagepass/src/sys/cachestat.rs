@@ -6,9 +6,9 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 /// The same on every architecture but Alpha and MIPS, where this number gives ENOSYS.
 const SYS_CACHESTAT: libc::c_long = 451;
 
-/// Counts the range's pages that are in the page cache, starting no I/O. `len` must not be 0,
-/// which the kernel reads as "to the end".
-pub(crate) fn cached_pages(file: BorrowedFd<'_>, offset: u64, len: u64) -> io::Result<u64> {
+/// Counts the range's pages that are in the page cache, and those of them that are dirty, starting
+/// no I/O. A `len` of 0 means to the end.
+pub(crate) fn cached_pages(file: BorrowedFd<'_>, offset: u64, len: u64) -> io::Result<(u64, u64)> {
     let range = [offset, len];
     let mut counts = [0_u64; 5];
     // SAFETY: the kernel reads a `cachestat_range` (two u64) and writes a `cachestat` (five u64);
@@ -16,5 +16,5 @@ pub(crate) fn cached_pages(file: BorrowedFd<'_>, offset: u64, len: u64) -> io::R
     let result = unsafe {
         libc::syscall(SYS_CACHESTAT, file.as_raw_fd(), range.as_ptr(), counts.as_mut_ptr(), 0)
     };
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(counts[0]) }
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok((counts[0], counts[1])) }
 }

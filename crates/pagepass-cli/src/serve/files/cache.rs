@@ -15,7 +15,7 @@ use quick_cache::unsync::DefaultLifecycle;
 use quick_cache::{Equivalent, Weighter};
 use rustix::io::{Errno, Result};
 
-use super::document::{Content, Node, is_absence, status_of, with_suffix};
+use super::document::{Content, Likeness, Node, is_absence, status_of, with_suffix};
 use super::root::{OpenRoot, Patience};
 use super::watch::{Fact, Trail, Watcher};
 use super::{Lane, WouldBlock};
@@ -25,6 +25,8 @@ use crate::serve::stats::Stats;
 
 /// After this an entry is compared with the disk, to catch what inotify cannot see.
 const EXPIRY: Duration = Duration::from_secs(1);
+/// A path that was resolved this recently is taken to be in the kernel's caches still.
+const WARM: Duration = Duration::from_secs(5);
 /// Unused for this long, an open file is closed, so that its disk can be unmounted.
 const IDLE: Duration = Duration::from_secs(30);
 /// Once the cache is full, a path must be asked for this often before it displaces another. So a
@@ -76,6 +78,7 @@ struct Entry {
     /// The watcher's epoch when the facts were last seen to hold.
     epoch: u64,
     verified: Instant,
+    likeness: Likeness,
     weight: u64,
     holds_files: bool,
 }
@@ -167,24 +170,36 @@ impl Cache {
             entry.epoch = epoch;
             return Some(node);
         }
-        (entry.epoch, entry.verified) = (epoch, now);
+        let last = if age < WARM { entry.likeness } else { Likeness::Same };
         drop(entry);
-        if holds && self.is_current(site, path, &node, now) {
-            return Some(node);
+        let likeness =
+            if holds { self.compare(site, path, &node, last, now) } else { Likeness::Changed };
+        if likeness == Likeness::Changed {
+            self.entries.remove(&key);
+            return None;
         }
-        self.entries.remove(&key);
-        None
+        let mut entry = self.entries.peek_mut(&key)?;
+        (entry.epoch, entry.verified, entry.likeness) = (epoch, now, likeness);
+        Some(node)
     }
 
-    fn is_current(&mut self, site: &Site, path: &[u8], node: &Node, now: Instant) -> bool {
-        self.root(site, now).is_ok_and(|root| match node {
-            Node::File(document) => document.is_current(&root.open, site.inside(path)),
-            _ => match (node, Node::find(&root.open, site, path, Patience::Never)) {
-                (Node::Directory, Ok(Node::Directory)) => true,
-                (Node::Absent(was), Ok(Node::Absent(is))) => *was == is,
-                _ => false,
-            },
-        })
+    fn compare(
+        &mut self,
+        site: &Site,
+        path: &[u8],
+        node: &Node,
+        last: Likeness,
+        now: Instant,
+    ) -> Likeness {
+        let Ok(root) = self.root(site, now) else { return Likeness::Changed };
+        if let Node::File(document) = node {
+            return document.compare(&root.open, site.inside(path), last);
+        }
+        match (node, Node::find(&root.open, site, path, Patience::Never)) {
+            (Node::Directory, Ok(Node::Directory)) => Likeness::Same,
+            (Node::Absent(was), Ok(Node::Absent(is))) if *was == is => Likeness::Same,
+            _ => Likeness::Changed,
+        }
     }
 
     fn miss(&mut self, site: &Site, path: &[u8], now: Instant) -> Result<Node> {
@@ -261,6 +276,7 @@ impl Cache {
             facts: facts.into(),
             epoch: watcher.epoch(),
             verified: now,
+            likeness: Likeness::Same,
             weight: weight.max(1),
             holds_files: files > 0,
         })

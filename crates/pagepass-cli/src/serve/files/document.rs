@@ -5,7 +5,7 @@ use std::io::IoSliceMut;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use pagepass::Buffer;
+use pagepass::{Buffer, page_cache};
 use pagepass_http::coding::Coding;
 use pagepass_http::conditional::Validators;
 use pagepass_http::{Status, field, mime};
@@ -67,6 +67,15 @@ pub struct Identity {
     /// Unlike the mtime it cannot be set, so a file swapped for a look-alike still differs.
     changed: (i64, u32),
     inode: u64,
+}
+
+/// How a cached document compares with the disk.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Likeness {
+    Changed,
+    Same,
+    /// The same, and its bytes cannot change without its mtime, so they need not be read again.
+    Settled,
 }
 
 /// An open regular file.
@@ -176,21 +185,20 @@ impl Document {
         [(None, &self.plain)].into_iter().chain(siblings)
     }
 
-    /// Whether `name` still leads to these files and they still hold these bytes. It sees what
-    /// inotify cannot: stores through a mapping, and mounts. Never waits, and never allocates.
-    pub(super) fn is_current(&self, root: &OpenRoot, name: &[u8]) -> bool {
-        self.variants().all(|(coding, variant)| {
-            let source = with_suffix(name, coding, |name| Source::open(root, name, Patience::Warm));
-            source.is_ok_and(|source| {
-                source.identity == variant.identity
-                    && match &variant.content {
-                        Content::Memory(held) => {
-                            source.read(&mut Buffer::take(), Patience::Warm) == Ok(Some(held))
-                        }
-                        Content::File(_) => true,
-                    }
+    /// Compares the document with what `name` leads to now. It sees what inotify cannot: stores
+    /// through a mapping, and mounts. Never waits, and never allocates.
+    ///
+    /// `last` is what the comparison before found, if that was a moment ago.
+    pub(super) fn compare(&self, root: &OpenRoot, name: &[u8], last: Likeness) -> Likeness {
+        let each = self.variants().map(|(coding, variant)| {
+            with_suffix(name, coding, |name| match last {
+                Likeness::Settled => root.glance(name).map(|status| {
+                    if Identity::of(&status) == variant.identity { last } else { Likeness::Changed }
+                }),
+                _ => Source::open(root, name, Patience::Warm).map(|source| source.compare(variant)),
             })
-        })
+        });
+        each.map(|likeness| likeness.unwrap_or(Likeness::Changed)).min().unwrap_or(last)
     }
 }
 
@@ -217,6 +225,21 @@ impl Source {
             FileType::RegularFile => Ok(Self { file, storage, identity: Identity::of(&status) }),
             FileType::Directory => Err(Errno::ISDIR),
             _ => Err(Errno::NXIO),
+        }
+    }
+
+    fn compare(&self, variant: &Variant) -> Likeness {
+        let held = match &variant.content {
+            _ if self.identity != variant.identity => return Likeness::Changed,
+            Content::File(_) => return Likeness::Settled,
+            Content::Memory(held) => held,
+        };
+        // Before the read, so that a store after it finds its page clean.
+        let is_clean = self.storage == Storage::Disk && page_cache::is_clean(&self.file);
+        match self.read(&mut Buffer::take(), Patience::Warm) == Ok(Some(held)) {
+            false => Likeness::Changed,
+            true if is_clean => Likeness::Settled,
+            true => Likeness::Same,
         }
     }
 

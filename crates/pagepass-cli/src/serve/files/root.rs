@@ -90,6 +90,12 @@ impl OpenRoot {
         rustix::fs::fstat(self.open_as(if path.is_empty() { b"." } else { path }, PLACE)?)
     }
 
+    /// The status of a path that was resolved a moment ago, and is still in the kernel's caches.
+    /// It is not kept beneath the root, so it is only good for comparing.
+    pub fn glance(&self, path: &[u8]) -> Result<rustix::fs::Stat> {
+        rustix::fs::statat(&self.directory, path, rustix::fs::AtFlags::STATX_DONT_SYNC)
+    }
+
     fn open_now(&self, path: &[u8]) -> Result<(OwnedFd, Storage)> {
         // tmpfs keeps no record of missing names, so there `CACHED` could never say "no such file".
         let cached =

@@ -11,6 +11,8 @@ pub enum Storage {
     Memory,
     /// What is cached can be had without waiting, and inotify sees every change.
     Disk,
+    /// As `Disk`, but the page cache does not tell the whole story: overlayfs and ZFS.
+    Layered,
     /// NFS, or any type not known to be local: opening and closing may wait, and inotify is blind.
     Remote,
     /// As `Remote`, and a read may wait even for cached pages.
@@ -24,7 +26,7 @@ const MOST_MOUNTS: usize = 1024;
 
 impl Storage {
     pub fn is_local(self) -> bool {
-        matches!(self, Self::Memory | Self::Disk)
+        matches!(self, Self::Memory | Self::Disk | Self::Layered)
     }
 
     /// Never waits; `None` for a mount that [`learn`](Self::learn) has not seen.
@@ -51,15 +53,14 @@ impl Storage {
     /// The numbers of `linux/magic.h`.
     fn from_magic(magic: u32) -> Self {
         const TMPFS_RAMFS: [u32; 2] = [0x0102_1994, 0x8584_58f6];
-        // ext2 to 4, XFS, btrfs, F2FS, ZFS, bcachefs, overlay, squashfs, EROFS, ISO 9660
-        const LOCAL: [u32; 10] = [
+        const OVERLAY_ZFS: [u32; 2] = [0x794c_7630, 0x2fc1_2fc1];
+        // ext2 to 4, XFS, btrfs, F2FS, bcachefs, squashfs, EROFS, ISO 9660
+        const LOCAL: [u32; 8] = [
             0xef53,
             0x5846_5342,
             0x9123_683e,
             0xf2f5_2010,
-            0x2fc1_2fc1,
             0xca45_1a4e,
-            0x794c_7630,
             0x7371_7368,
             0xe0f5_e1e2,
             0x9660,
@@ -67,6 +68,7 @@ impl Storage {
         match magic {
             0x6573_5546 => Self::Fuse,
             _ if TMPFS_RAMFS.contains(&magic) => Self::Memory,
+            _ if OVERLAY_ZFS.contains(&magic) => Self::Layered,
             _ if LOCAL.contains(&magic) => Self::Disk,
             _ => Self::Remote,
         }

@@ -17,6 +17,8 @@ use crate::serve::files::{Patience, Root};
 
 /// Bodies up to this size are sent from memory, larger ones by sendfile: see docs/performance.md.
 const MEMORY_UP_TO: u64 = 8 << 10;
+/// The same under TLS, where a body that is not in memory costs a read for each response.
+const MEMORY_UP_TO_UNDER_TLS: u64 = 32 << 10;
 
 pub struct Site {
     /// Its place among the sites of these settings.
@@ -84,12 +86,13 @@ impl Site {
                 "{which} needs a secret (add token-file or password-file)"
             )));
         }
+        let memory_up_to = if options.has_tls() { MEMORY_UP_TO_UNDER_TLS } else { MEMORY_UP_TO };
         Ok(Self {
             id,
             hosts,
             nested: Vec::new(),
             root: checked_root(&options, place)?,
-            memory_up_to: options.method.is_none().then_some(MEMORY_UP_TO),
+            memory_up_to: options.method.is_none().then_some(memory_up_to),
             index: if options.index.is_empty() { vec!["index.html".into()] } else { options.index },
             spa: options.spa.as_deref().map(page).transpose()?,
             error_pages: options

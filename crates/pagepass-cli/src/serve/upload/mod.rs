@@ -132,12 +132,13 @@ impl Upload {
         written.map_err(|error| self.refusal(errno_of(error).into()))?;
         self.room.start += bytes.len() as u64;
         self.moved.1 += bytes.len() as u64;
-        Ok(())
+        self.write_behind()
     }
 
     /// Appends up to `len` bytes of the body straight from a non-blocking socket.
     pub fn splice(&mut self, socket: BorrowedFd<'_>, len: u64) -> Result<Progress, Response> {
         self.check_room(len)?;
+        self.write_behind()?;
         let mut pump = Pump::new();
         let result = pump.set_len(len).set_offset(self.room.start).run(
             socket,
@@ -183,6 +184,12 @@ impl Upload {
             return Ok(response);
         }
         self.request.with(|request| self.target.publish(&mut staging, request))
+    }
+
+    fn write_behind(&mut self) -> Result<(), Response> {
+        let staging = self.staging.as_mut().expect("present until finished");
+        let written = staging.write_behind(self.room.start);
+        written.map_err(|error| self.refusal(errno_of(error).into()))
     }
 
     fn check_room(&self, len: u64) -> Result<(), Response> {

@@ -1,15 +1,21 @@
 //! Where an upload's bytes wait until they are whole.
 
 use std::fs::File;
+use std::io;
+use std::num::NonZeroU64;
+use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use pagepass_http::Status;
-use rustix::fs::{self, AtFlags, Dir, FallocateFlags, FlockOperation, Mode, OFlags, RenameFlags};
+use rustix::fs::{
+    self, Advice, AtFlags, Dir, FallocateFlags, FlockOperation, Mode, OFlags, RenameFlags,
+};
 use rustix::io::{Errno, Result as SysResult};
 
 use crate::serve::files::with_descriptors;
 use crate::serve::handler::Halt;
 use crate::serve::response::unix_time;
+use crate::sys::copy::{finish_writeback, start_writeback};
 
 /// Starts the name of every staging file. The number is the version of their format: the first
 /// bytes of the upload, as they are.
@@ -17,6 +23,9 @@ pub const PREFIX: &str = ".pagepass-upload-";
 const VERSION: u32 = 1;
 /// Staging files untouched for this long are removed when the next is named in their directory.
 const KEEP_SECONDS: u64 = 7 * 86_400;
+
+/// An upload goes to the disk in steps of this size, and keeps about two in the page cache.
+const WRITE_BEHIND: u64 = 4 << 20;
 
 const WRITE: OFlags =
     OFlags::WRONLY.union(OFlags::CLOEXEC).union(OFlags::NOFOLLOW).union(OFlags::NONBLOCK);
@@ -29,6 +38,8 @@ pub struct Staging {
     name: Option<String>,
     /// Whether it stays when it is dropped unpublished.
     resumable: bool,
+    /// The range that is on its way to the disk.
+    writing: Range<u64>,
 }
 
 /// The name under which the parts of one upload are gathered.
@@ -67,7 +78,7 @@ impl Staging {
             }
             file => (file?, None),
         };
-        let staging = Self { file: file.into(), directory, name, resumable: false };
+        let staging = Self { file: file.into(), directory, name, resumable: false, writing: 0..0 };
         match len.map(|len| fs::fallocate(&staging.file, FallocateFlags::KEEP_SIZE, 0, len)) {
             Some(Err(errno @ (Errno::NOSPC | Errno::DQUOT | Errno::FBIG))) => Err(errno),
             _ => Ok(staging),
@@ -95,7 +106,33 @@ impl Staging {
             return Err(busy);
         }
         fs::ftruncate(&file, offset)?;
-        Ok(Self { file: file.into(), directory, name: Some(name), resumable: true })
+        Ok(Self {
+            file: file.into(),
+            directory,
+            name: Some(name),
+            resumable: true,
+            writing: offset..offset,
+        })
+    }
+
+    /// Starts the bytes before `end` on their way to the disk, and drops the step before them from
+    /// the page cache. A large upload then evicts no file that is being served, reuses the same few
+    /// pages, and leaves little for the final sync.
+    pub fn write_behind(&mut self, end: u64) -> io::Result<()> {
+        if end - self.writing.end < WRITE_BEHIND {
+            return Ok(());
+        }
+        let (file, next) = (self.file.as_fd(), self.writing.end..end);
+        start_writeback(file, next.start, next.end - next.start)?;
+        let done = std::mem::replace(&mut self.writing, next);
+        if !done.is_empty() {
+            // This reports a failed write, which the final sync then would not.
+            finish_writeback(file, done.start, done.end - done.start)?;
+            // From further back, since a large page that straddles a step's start stays.
+            let from = done.start.saturating_sub(WRITE_BEHIND);
+            let _ = fs::fadvise(file, from, NonZeroU64::new(done.end - from), Advice::DontNeed);
+        }
+        Ok(())
     }
 
     pub fn sync(&self) -> SysResult<()> {
