@@ -60,7 +60,7 @@ pub struct Args {
     /// Ship what is there now, and exit once it is delivered
     #[arg(long)]
     pub once: bool,
-    /// Look at every file this often, even without an event; for files written through mmap
+    /// Look at every file this often, for a file system that raises no events
     #[arg(long, value_name = "TIME")]
     poll: Option<Time>,
     /// The most bytes per second, over all files

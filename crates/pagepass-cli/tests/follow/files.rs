@@ -4,9 +4,10 @@ use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
-use pagepass_testkit::{bytes, eventually, run, skip};
+use pagepass_testkit::{Daemon, bytes, eventually, run, skip};
 
 use crate::rig::{Rig, await_metric, freeze, lines, metric, stderr};
 
@@ -113,7 +114,7 @@ fn a_swapped_directory_link_is_a_rotation() {
 #[test]
 fn a_fifo_among_the_files_holds_nothing_up() {
     let rig = Rig::new();
-    run(std::process::Command::new("mkfifo").arg(rig.log("fifo.log")));
+    run(Command::new("mkfifo").arg(rig.log("fifo.log")));
     rig.append("app.log", b"one\n");
     assert_eq!(run(&mut rig.follower("*.log", &["--once"])).stdout, b"one\n");
 }
@@ -140,15 +141,31 @@ fn lost_events_lose_no_bytes() {
 }
 
 #[test]
-fn polling_finds_what_no_event_announces() {
-    let rig = Rig::new();
-    fs::create_dir(rig.log("pod")).unwrap();
-    // The link's own directory hears nothing of its target.
-    symlink("pod/0.log", rig.log("app.log")).unwrap();
-    let (_collector, address) = rig.collect(&[]);
-    let _follower = rig.follow("*.log", address, &["--poll", "20ms"]);
-    rig.append("pod/0.log", b"one\n");
-    rig.expect("app.log", b"one\n");
+fn without_inotify_it_says_so_and_polls() {
+    let in_namespace = |script: &str| {
+        let mut command = Command::new("unshare");
+        command.args(["--user", "--map-root-user", "sh", "-c", script, "sh"]);
+        command
+    };
+    for limit in ["instances", "watches"] {
+        // This limit is the new namespace's own.
+        let script = format!(r#"echo 0 > /proc/sys/user/max_inotify_{limit} && exec "$@""#);
+        if !in_namespace(&script).arg("true").status().is_ok_and(|status| status.success()) {
+            skip!("no user namespace can be made here");
+        }
+        let rig = Rig::new();
+        let (_collector, address) = rig.collect(&[]);
+        let plain = rig.shipper("*.log", address, &["--poll", "20ms"]);
+        let follower =
+            Daemon::start(in_namespace(&script).arg(plain.get_program()).args(plain.get_args()));
+        follower.line(&format!("raise fs.inotify.max_user_{limit}"));
+        follower.line("following");
+        rig.append("app.log", b"one\n");
+        rig.expect("app.log", b"one\n");
+        rig.rename("app.log", "app.log.1");
+        rig.append("app.log", b"two\n");
+        rig.expect("app.log", b"one\ntwo\n");
+    }
 }
 
 #[test]
