@@ -6,10 +6,9 @@ A shared machine's speed drifts by more than the differences, so each round give
 import contextlib
 import random
 import statistics
-import subprocess
 from collections.abc import Callable, Iterator, Sequence
 
-from rig import Sample, cpu_seconds, machine_seconds
+from rig import Sample
 from workload import Workload
 
 Measure = Callable[[], Sample]
@@ -17,22 +16,9 @@ Measure = Callable[[], Sample]
 
 def warmed(load: Workload, pid: int, port: int, seconds: float) -> Measure:
     """Checks and warms a server, and returns what takes one turn of it."""
-
-    def measure() -> Sample:
-        cpu, machine = cpu_seconds(pid), machine_seconds()
-        output = subprocess.check_output(load.command(port, seconds))
-        cpu, machine = cpu_seconds(pid) - cpu, machine_seconds() - machine
-        _, received, elapsed, _ = map(float, output.split())
-        responses = received / load.size
-        return {
-            "req/s": responses / elapsed,
-            "us CPU": cpu / responses * 1e6,
-            "us machine": machine / responses * 1e6,
-        }
-
     load.check_bodies(port)
-    measure()
-    return measure
+    load.warm_up(port)
+    return lambda: load.sample(pid, port, seconds)
 
 
 def paired(

@@ -1,5 +1,5 @@
 // The least that a relay by BPF sockmap can do: join each pair of sockets in the kernel, and close
-// both when the client does. It has no half-close and no back-pressure, so it is a floor to measure, not a
+// both when the client does. It handles neither half-close nor a slow reader, so it is a floor to measure, not a
 // relay to use. Needs CAP_BPF and CAP_NET_ADMIN.
 //
 // usage: relay_sockmap PORT BACKEND_PORT

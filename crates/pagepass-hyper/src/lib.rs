@@ -45,7 +45,7 @@ mod transparent;
 pub use pagepass::Method;
 pub use report::Report;
 pub use response::{FileResponse, OpenError};
-pub use serve::{Connection, IncomingStream, serve};
+pub use serve::serve;
 pub use services::{ServeDir, ServeFile};
 pub use transparent::{Transparent, transparent};
 

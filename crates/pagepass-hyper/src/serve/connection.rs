@@ -14,12 +14,6 @@ use super::markers::{Jobs, is_marker};
 const HELD_BACK: usize = 4 << 10;
 
 /// An accepted socket, as [`serve`](crate::serve) gives it to hyper.
-///
-/// ```
-/// fn peer(connection: &pagepass_hyper::Connection<tokio::net::TcpStream>) -> String {
-///     format!("{:?}", connection.get_ref().peer_addr())
-/// }
-/// ```
 #[derive(Debug)]
 pub struct Connection<S> {
     socket: S,
@@ -36,8 +30,7 @@ impl<S> Connection<S> {
         self.jobs.as_ref()
     }
 
-    /// The socket.
-    pub fn get_ref(&self) -> &S {
+    pub(super) fn get_ref(&self) -> &S {
         &self.socket
     }
 }

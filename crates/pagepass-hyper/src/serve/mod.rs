@@ -23,29 +23,13 @@ use tower::Service;
 
 use crate::BoxFuture;
 use crate::claim::Claim;
-pub use connection::Connection;
+use connection::Connection;
 use markers::{Jobs, MarkerBody};
 
 /// axum gives connection info for any listener that is inside a `TapIo`.
 type Wrapped<L> = TapIo<Accepting<L>, fn(&mut Connection<<L as Listener>::Io>)>;
 
-/// What a type of your own implements `Connected` for. `SocketAddr` needs nothing.
-///
-/// ```
-/// use axum::extract::connect_info::Connected;
-/// use pagepass_hyper::IncomingStream;
-/// use tokio::net::TcpListener;
-///
-/// #[derive(Clone)]
-/// struct Port(u16);
-///
-/// impl Connected<IncomingStream<'_, TcpListener>> for Port {
-///     fn connect_info(stream: IncomingStream<'_, TcpListener>) -> Self {
-///         Self(stream.io().get_ref().local_addr().map_or(0, |address| address.port()))
-///     }
-/// }
-/// ```
-pub type IncomingStream<'a, L> = axum::serve::IncomingStream<'a, Wrapped<L>>;
+type IncomingStream<'a, L> = axum::serve::IncomingStream<'a, Wrapped<L>>;
 
 /// `axum::serve`, with `sendfile` for this crate's responses. It takes the same arguments and
 /// returns axum's own type, so graceful shutdown, connection info, upgrades and HTTP/2 work as
@@ -64,6 +48,40 @@ pub type IncomingStream<'a, L> = axum::serve::IncomingStream<'a, Wrapped<L>>;
 /// pagepass_hyper::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>())
 ///     .with_graceful_shutdown(shutdown)
 ///     .await?;
+/// # Ok(())
+/// # }
+/// ```
+///
+/// Connection info is the listener's address type. For a type of your own, wrap the listener:
+///
+/// ```
+/// use axum::serve::Listener;
+/// use tokio::net::{TcpListener, TcpStream};
+///
+/// #[derive(Clone, Debug)]
+/// struct Port(u16);
+/// struct Ports(TcpListener);
+///
+/// impl Listener for Ports {
+///     type Io = TcpStream;
+///     type Addr = Port;
+///
+///     async fn accept(&mut self) -> (TcpStream, Port) {
+///         let (socket, peer) = Listener::accept(&mut self.0).await;
+///         (socket, Port(peer.port()))
+///     }
+///
+///     fn local_addr(&self) -> std::io::Result<Port> {
+///         Ok(Port(self.0.local_addr()?.port()))
+///     }
+/// }
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> std::io::Result<()> {
+/// let app = axum::Router::new().into_make_service_with_connect_info::<Port>();
+/// let listener = Ports(TcpListener::bind("127.0.0.1:0").await?);
+/// # let shutdown = async {};
+/// pagepass_hyper::serve(listener, app).with_graceful_shutdown(shutdown).await?;
 /// # Ok(())
 /// # }
 /// ```
