@@ -4,6 +4,8 @@
 
 use std::fmt;
 use std::io::{self, Write};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::sync::Mutex;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
@@ -43,6 +45,8 @@ pub struct Layout {
     pub lines: bool,
     /// Instead of the terminal's.
     pub width: Option<u16>,
+    /// Other processes draw on this terminal too, so each takes a row of its own.
+    pub shares_terminal: bool,
 }
 
 impl Layout {
@@ -84,6 +88,7 @@ impl Layout {
 pub struct Bar {
     bar: ProgressBar,
     layout: Layout,
+    row: Mutex<Option<Row>>,
 }
 
 impl Bar {
@@ -91,7 +96,8 @@ impl Bar {
     pub fn new(layout: Layout) -> Self {
         let bar = ProgressBar::with_draw_target(None, ProgressDrawTarget::hidden());
         let name = layout.name.as_deref().unwrap_or_default().replace(char::is_control, "?");
-        Self { bar: bar.with_prefix(name), layout }
+        let row = Mutex::new(layout.shares_terminal.then(Row::claim).flatten());
+        Self { bar: bar.with_prefix(name), layout, row }
     }
 
     pub fn show(&self, position: u64, total: Option<u64>, note: &str) {
@@ -100,8 +106,9 @@ impl Bar {
             state.set_pos(position);
             state.set_len(total.unwrap_or(u64::MAX).max(position));
         });
+        let row = self.row.lock().unwrap().as_mut().map_or(0, Row::survey);
         if self.bar.is_hidden() {
-            let stderr = Stderr { width: self.layout.width, pending: Mutex::default() };
+            let stderr = Stderr { width: self.layout.width, row, pending: Mutex::default() };
             self.bar.set_draw_target(ProgressDrawTarget::term_like(Box::new(stderr)));
         }
         self.bar.set_message(note.to_owned());
@@ -116,7 +123,8 @@ impl Bar {
     pub fn finish(&self) {
         if !self.bar.is_hidden() {
             self.bar.abandon();
-            let _ = io::stderr().write_all(b"\n");
+            let rows = self.row.lock().unwrap().take().map_or(1, Row::release);
+            let _ = io::stderr().write_all("\n".repeat(rows).as_bytes());
         }
     }
 
@@ -125,10 +133,58 @@ impl Bar {
     }
 }
 
+/// A claim on one row of a terminal: an abstract socket name, which ends with the process.
+struct Row {
+    index: usize,
+    claim: UnixDatagram,
+    /// The most rows that were seen in use.
+    height: usize,
+}
+
+impl Row {
+    const MOST: usize = 16;
+
+    fn claim() -> Option<Self> {
+        (0..Self::MOST).find_map(|index| {
+            let claim = UnixDatagram::bind_addr(&Self::name(index)?).ok()?;
+            Some(Self { index, claim, height: index + 1 })
+        })
+    }
+
+    fn name(index: usize) -> Option<SocketAddr> {
+        let stat = rustix::fs::fstat(io::stderr()).ok()?;
+        SocketAddr::from_abstract_name(format!(
+            "pagepass-row-{}-{}-{index}",
+            stat.st_dev, stat.st_ino
+        ))
+        .ok()
+    }
+
+    fn lowest_in_use() -> Option<usize> {
+        let probe = UnixDatagram::unbound().ok()?;
+        (0..Self::MOST)
+            .rfind(|&index| Self::name(index).is_some_and(|name| probe.connect_addr(&name).is_ok()))
+    }
+
+    /// Notes how many rows there are, and returns this one's index.
+    fn survey(&mut self) -> usize {
+        self.height = self.height.max(Self::lowest_in_use().map_or(0, |index| index + 1));
+        self.index
+    }
+
+    /// Returns how far to move the cursor down: past all the rows, if this was the last.
+    fn release(self) -> usize {
+        drop(self.claim);
+        if Self::lowest_in_use().is_none() { self.height } else { 0 }
+    }
+}
+
 /// Unlike indicatif's own target, this also draws to a file or pipe, which `pipe --force` asks for.
 #[derive(Debug)]
 struct Stderr {
     width: Option<u16>,
+    /// How far below the cursor to draw.
+    row: usize,
     pending: Mutex<String>,
 }
 
@@ -174,6 +230,12 @@ impl TermLike for Stderr {
     }
 
     fn flush(&self) -> io::Result<()> {
-        io::stderr().write_all(std::mem::take(&mut *self.pending.lock().unwrap()).as_bytes())
+        let mut text = std::mem::take(&mut *self.pending.lock().unwrap());
+        text.insert(0, '\r');
+        if self.row > 0 {
+            // One write, so that another process cannot find the cursor elsewhere.
+            text = format!("{}{text}\x1b[{}A\r", "\n".repeat(self.row), self.row);
+        }
+        io::stderr().write_all(text.as_bytes())
     }
 }

@@ -84,6 +84,9 @@ pub struct Args {
     /// Start the line with this name
     #[arg(short = 'N', long, help_heading = DISPLAY)]
     name: Option<String>,
+    /// Take a row of the terminal, beside other such commands in the pipeline
+    #[arg(short, long, help_heading = DISPLAY)]
+    cursor: bool,
     /// Assume a terminal of this many columns
     #[arg(short, long, value_name = "N", help_heading = DISPLAY)]
     width: Option<u16>,
@@ -107,6 +110,12 @@ impl Args {
             true => Layout { count, timer, rate, average, bar, eta, ..Layout::default() },
             false => Layout::standard(),
         };
-        Layout { name: self.name.clone(), lines: self.counts_lines(), width: self.width, ..parts }
+        Layout {
+            name: self.name.clone(),
+            lines: self.counts_lines(),
+            width: self.width,
+            shares_terminal: self.cursor,
+            ..parts
+        }
     }
 }

@@ -87,6 +87,16 @@ fn offsets_past_four_gibibytes_are_right() {
 }
 
 #[test]
+fn more_than_one_call_can_move_is_complete() {
+    let mut scene = Scene::new();
+    if !scene.mount_tmpfs("zeros", "1M") {
+        skip!("cannot mount a tmpfs, where holes are read without filling the page cache");
+    }
+    scene.sh("truncate -s 3G zeros/f");
+    assert_eq!(number(&scene.copy("--reflink=never zeros/f /dev/null"), "bytes"), 3 << 30);
+}
+
+#[test]
 fn sparse_makes_or_fills_holes() {
     let scene = Scene::new();
     let data = [bytes(4, 5000), vec![0; 3 * MIB], bytes(5, 10), vec![0; MIB]].concat();

@@ -156,3 +156,17 @@ fn a_reader_that_leaves_early_is_a_failure() {
     let said = sh("{ pipe f 2> said || echo $? >> said; } | head -c 1 > /dev/null; cat said");
     assert_eq!(said, "pagepass: cannot write to stdout: broken pipe\n1\n");
 }
+
+#[test]
+fn with_cursor_each_command_of_a_pipeline_gets_a_row() {
+    // Each is still running when the other draws, because the reader starts only after both have.
+    let screen = sh("(pipe -fcb -i 0.05 -N one f | pipe -fcb -i 0.05 -N two | {
+            until grep -q one screen && grep -q two screen; do sleep 0.01; done; cat > /dev/null; }) 2> screen
+        cat screen");
+    let is_lower = |name| {
+        screen
+            .split('\n')
+            .any(|row| row.split_once("\x1b[1A").is_some_and(|(text, _)| text.contains(name)))
+    };
+    assert_ne!(is_lower("one:"), is_lower("two:"), "{screen:?}");
+}

@@ -42,6 +42,8 @@ pub struct Open {
     pub received: AtomicU64,
     pub end: AtomicU64,
     resumed: u64,
+    /// Held by a stream that splices a frame which has all arrived.
+    pub turn: Mutex<()>,
 }
 
 impl Open {
@@ -102,6 +104,7 @@ impl Arrival {
                     received: 0.into(),
                     end: 0.into(),
                     resumed,
+                    turn: Mutex::default(),
                 })
             }
         };

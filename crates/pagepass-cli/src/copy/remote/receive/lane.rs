@@ -1,8 +1,10 @@
 //! One stream's thread: it stores the bytes that arrive, and names the files.
 
+use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::SeqCst;
 
 use pagepass::{Method, Side};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::Receiver;
 use super::arrival::{Arrival, Open};
@@ -11,22 +13,32 @@ use crate::copy::fault::Fault;
 use crate::copy::remote::Setback;
 use crate::copy::remote::frames::{self, MAX_DATA};
 use crate::copy::report::Way;
+use crate::sys::socket::set_option;
 use crate::wire::{Decoder, Error, Frame, Reader};
 
 /// Answers wait for at most this many frames.
 const BATCH: u32 = 256;
 
+/// Smaller frames are not worth waiting for as a whole.
+const LARGE: u64 = 256 << 10;
+/// The most of a payload that a reader has taken from the socket along with its head.
+const READ_AHEAD: u64 = 64 << 10;
+/// On a link too slow to bring a frame in this time, the CPU is not what matters.
+const GATHER: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
+
 pub struct Lane<'a> {
     receiver: &'a Receiver<'a>,
     mover: Mover,
     block: Option<Block>,
+    /// The last large frame came by splice, so the stream needs no decrypting here.
+    splices: bool,
     /// Frames since the answers were last sent.
     unflushed: u32,
 }
 
 impl<'a> Lane<'a> {
     pub fn new(receiver: &'a Receiver<'a>) -> Self {
-        Self { receiver, mover: Mover::default(), block: None, unflushed: 0 }
+        Self { receiver, mover: Mover::default(), block: None, splices: false, unflushed: 0 }
     }
 
     pub fn run(mut self, reader: &mut Reader) -> Result<(), Error> {
@@ -137,12 +149,17 @@ impl<'a> Lane<'a> {
             )
         } else {
             let before = reader.received_by(Method::Splice);
+            // Writers to one file take turns anyway, but in the kernel they spin meanwhile. Here
+            // they sleep. None takes its turn while it would still wait for the network.
+            let _turn =
+                (self.splices && has_arrived(reader, len)).then(|| open.turn.lock().unwrap());
             match reader.payload_to_file(output.fd, offset) {
                 Err(Error::File(error)) => Err(Fault::new(Side::Sink, "write", error))?,
                 result => result?,
             }
             (Way::By(Method::ReadWrite), reader.received_by(Method::Splice) - before)
         };
+        self.splices = spliced > 0;
         let (counts, splice) = (&engine.report.counts, Way::By(Method::Splice));
         counts.add_bytes(splice, spliced);
         counts.add_bytes(way, len - spliced);
@@ -151,4 +168,15 @@ impl<'a> Lane<'a> {
         open.end.fetch_max(offset + len, SeqCst);
         Ok(())
     }
+}
+
+/// Waits briefly, with a single wake-up, until a socket holds nearly all of a large payload.
+fn has_arrived(reader: &Reader, len: u64) -> bool {
+    let wake_at =
+        |bytes: u64| set_option(reader.as_fd(), libc::SOL_SOCKET, libc::SO_RCVLOWAT, bytes as i32);
+    if len < LARGE || wake_at(len - READ_AHEAD).is_err() {
+        return false;
+    }
+    let ready = poll(&mut [PollFd::new(reader, PollFlags::IN)], Some(&GATHER));
+    wake_at(1).is_ok() && ready == Ok(1)
 }
