@@ -16,6 +16,7 @@ use rustix::pipe::{SpliceFlags, fcntl_getpipe_size, tee};
 
 use super::meter::Meter;
 use super::outputs::Output;
+use super::pace::Pace;
 use super::{Args, widen};
 use crate::failure::{Failure, say};
 use crate::rate::Throttle;
@@ -113,6 +114,11 @@ impl<'a> Flow<'a> {
         }
     }
 
+    fn pace(&self, input: &File, step: usize) -> Pace {
+        let outputs = self.tees.iter().chain([&self.stdout]).map(|branch| &branch.output.file);
+        Pace::new(outputs.chain([input]), step.min(self.step))
+    }
+
     fn straight(&self, input: &File) -> Result<(), pagepass::Error> {
         let (sink, span) = (&self.stdout.output.file, Span::at_most(self.room()));
         // A clone is one step, which no rate could hold for.
@@ -120,9 +126,11 @@ impl<'a> Flow<'a> {
         if self.throttle.is_some() {
             copier = copier.without(Method::Reflink);
         }
+        let mut pace = self.pace(input, self.step);
         let copied = copier.copy_with(input, sink, span, |step| {
             self.meter.add_bytes(step.method, step.bytes);
             self.passed(step.bytes);
+            pace.after(step.bytes);
             Continue(())
         });
         copied.map(drop)
@@ -135,6 +143,7 @@ impl<'a> Flow<'a> {
             return self.by_copy(input);
         };
         let capacity = held.capacity();
+        let mut pace = self.pace(input, capacity);
         while lent.capacity() >= capacity && capacity > 0 {
             let span = Span::at_most(self.room().min(capacity as u64));
             let first_step =
@@ -158,6 +167,7 @@ impl<'a> Flow<'a> {
                 Continue(())
             })?;
             self.passed(len);
+            pace.after(len);
         }
         self.by_copy(input)
     }

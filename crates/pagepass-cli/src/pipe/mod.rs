@@ -4,6 +4,7 @@ mod args;
 mod flow;
 mod meter;
 mod outputs;
+mod pace;
 
 use std::fs::File;
 use std::io::{self, Seek};
