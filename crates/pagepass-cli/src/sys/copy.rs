@@ -31,6 +31,16 @@ pub fn prefer_huge_pages(memory: &mut [u8]) {
     unsafe { libc::madvise(memory.as_mut_ptr().cast(), memory.len(), libc::MADV_HUGEPAGE) };
 }
 
+/// How often this process's threads have given up their core to wait for something.
+pub fn times_slept() -> u64 {
+    // SAFETY: `rusage` is only numbers, so zeros are valid, and the kernel writes only to it.
+    unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_SELF, &raw mut usage);
+        usage.ru_nvcsw as u64
+    }
+}
+
 fn check(result: libc::c_int) -> io::Result<()> {
     if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }

@@ -12,6 +12,8 @@ use std::time::{Duration, Instant};
 use rustix::thread::{get_keep_capabilities, set_keep_capabilities};
 use rustix::time::{ClockId, clock_gettime};
 
+use crate::sys::copy::times_slept;
+
 /// A thread that can finish the deepest tree, whose last file drops every directory above it,
 /// recursively.
 pub fn thread() -> std::thread::Builder {
@@ -22,6 +24,8 @@ pub fn thread() -> std::thread::Builder {
 const REVIEW: Duration = Duration::from_millis(20);
 /// The share of their time that threads must spend off the CPU for more of them to help.
 const WAITING: f64 = 0.25;
+/// A cold disk makes threads sleep hundreds of times in a review; a contended lock, a few.
+const CONVINCING_SLEEPS: u64 = 40;
 
 /// How many threads to use.
 #[derive(Clone, Copy)]
@@ -97,11 +101,18 @@ impl<T: Send> Pool<T> {
         let cpu_time =
             || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default();
         let mut queues = self.queues.lock().unwrap();
+        // Of the reviews in a row that found the cores underused: their number, and the sleeps.
+        let (mut streak, mut sleeps) = (0, 0);
         while self.idle.load(Relaxed) < queues.len() {
-            let (start, used) = (Instant::now(), cpu_time());
+            let (start, used, slept) = (Instant::now(), cpu_time(), times_slept());
             queues = self.over.wait_timeout(queues, REVIEW).unwrap().0;
             let busy = (cpu_time() - used).div_duration_f64(start.elapsed()) / threads as f64;
-            if busy < 1.0 - WAITING && self.idle.load(Relaxed) == 0 {
+            // Threads that lose their core to others do not sleep. One of the sleeps is this one.
+            (streak, sleeps) = match busy < 1.0 - WAITING && self.idle.load(Relaxed) == 0 {
+                true => (streak + 1, sleeps + (times_slept() - slept).saturating_sub(1)),
+                false => (0, 0),
+            };
+            if streak >= 2 && sleeps >= CONVINCING_SLEEPS {
                 return true;
             }
         }
