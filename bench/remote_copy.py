@@ -63,8 +63,8 @@ def far_end(host: str, scratch: Path, prefix: list[str]) -> Iterator[tuple[str, 
         f"address = {host}\nport = {rsync_port}\nuid = 0\ngid = 0\nreverse lookup = no\n"
         f"log file = /dev/null\n[out]\npath = {scratch}\nread only = no\n",
     )
-    servers = [
-        ([shutil.which("sshd"), "-D", "-f", sshd], ssh_port),
+    servers: list[tuple[list[str], int]] = [
+        ([shutil.which("sshd") or "sshd", "-D", "-f", sshd], ssh_port),
         (["rsync", "--daemon", "--no-detach", f"--config={rsyncd}"], rsync_port),
     ]
     with contextlib.ExitStack() as stack:

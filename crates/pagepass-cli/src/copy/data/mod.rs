@@ -93,8 +93,8 @@ impl Engine {
         }
     }
 
-    /// Reserves the blocks of a large file at once. That saves work for each page, and lets direct
-    /// writes run side by side, which those that extend a file cannot.
+    /// Reserves the blocks of a large file at once. That keeps it in one piece when ranges arrive
+    /// out of order, and lets direct writes run side by side, which those that extend a file cannot.
     pub fn preallocate(&self, output: &Output<'_>, len: u64) {
         let helps =
             || fstatfs(output.fd).is_ok_and(|fs| PREALLOCATING.contains(&(fs.f_type as u32)));

@@ -208,7 +208,8 @@ impl Mover {
         output: &Output<'_>,
     ) -> Result<()> {
         let (options, size) = (&engine.options, source.meta.size);
-        if !source.meta.has_holes() {
+        // Through the cache and in order, the file system does better by allocating late.
+        if output.cache == Cache::Bypass && !source.meta.has_holes() {
             engine.preallocate(output, size);
         }
         let pieces = Mutex::new(Pieces::new(source, incoming.missing(), engine));

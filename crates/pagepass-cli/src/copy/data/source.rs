@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use rustix::fs::{SeekFrom, fstatfs, seek};
+use rustix::fs::{Advice, SeekFrom, fadvise, fstatfs, seek};
 use rustix::io::Errno;
 
 use super::Engine;
@@ -35,6 +35,10 @@ impl Source {
         let len = (meta.kind().is_file() && is_sized).then_some(meta.size);
         let is_stored = len.is_some() || meta.kind().is_block_device();
         let cache = if is_stored { engine.bypass_cache(fd.as_fd()) } else { Cache::Use };
+        if meta.size >= super::PIECE && cache == Cache::Use {
+            // This doubles the read-ahead of a cold file.
+            let _ = fadvise(&fd, 0, None, Advice::Sequential);
+        }
         Self { fd, meta, len, cache, may_change }
     }
 
