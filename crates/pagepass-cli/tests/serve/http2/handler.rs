@@ -98,7 +98,7 @@ fn a_request_after_a_change_gets_the_new_file() {
     let server = Site::new().serve(&[]);
     let mut client = Http2::connect(&server);
     for round in 0..40 {
-        let content = bytes(round, [10, 20_000, 70_000][round as usize % 3]);
+        let content = bytes(round, [10, 8192, 70_000][round as usize % 3]);
         if round % 2 == 0 {
             server.replace("F", &content)
         } else {

@@ -7,7 +7,7 @@ use pagepass_testkit::{assert_same, bytes, eventually};
 use super::client::*;
 use crate::support::{Client, Server, Site};
 
-const SIZES: [usize; 7] = [1, 3000, 16_384, 16_385, 32_768, 100_001, 700_000];
+const SIZES: [usize; 7] = [1, 8192, 16_384, 16_385, 32_768, 100_001, 700_000];
 
 fn serve(flags: &[&str]) -> Server {
     let site = Site::new();
