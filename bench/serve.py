@@ -167,11 +167,16 @@ def loads(workload: Workload, entrants: list[str], options: Namespace) -> dict[s
             name: stack.enter_context(serving(name, options.pagepass, workload.files))
             for name in entrants
         }
+        # One pass over all the files, so that the kernel's caches are warm for whoever is first.
+        every = f"{workload.folder}/[0-{workload.files - 1}].bin"
+        url = f"http://localhost:{servers[entrants[0]][1]}{every}"
+        subprocess.run(["curl", "-sf", url], stdout=subprocess.DEVNULL, check=True)
         for _, port in servers.values():
             workload.warm_up(port)
-        medians = rig.race(
-            entrants, options.rounds, lambda name: workload.sample(*servers[name], options.seconds)
-        )
+        # A cache that is rechecked every second must be loaded for longer than that.
+        longer = 5 if workload.files > 1 else 1
+        rounds, seconds = max(options.rounds // longer, 3), options.seconds * longer
+        medians = rig.race(entrants, rounds, lambda name: workload.sample(*servers[name], seconds))
         for _, port in servers.values():
             workload.check_bodies(port)
     (WORK / "access.log").unlink(missing_ok=True)
