@@ -164,6 +164,21 @@ fn a_sibling_that_appears_or_goes_is_noticed() {
 }
 
 #[test]
+fn the_first_sibling_in_a_directory_of_many_misses_is_noticed() {
+    let site = Site::new();
+    (0..300).for_each(|n| site.write(format!("d/{n}"), "plain"));
+    let server = site.serve(&[]);
+    let mut client = server.connect();
+    (0..598).for_each(|n| assert_eq!(client.get(&format!("/d/{}", n / 2)).text(), "plain"));
+    let threads = fs::read_dir(format!("/proc/{}/task", server.daemon.pid())).unwrap();
+    let mut names =
+        threads.filter_map(|thread| fs::read_to_string(thread.ok()?.path().join("comm")).ok());
+    assert!(names.any(|name| name == "survey\n"), "the directory was never surveyed");
+    server.write("d/299.gz", "zipped");
+    assert_eq!(server.get("/d/299", &["Accept-Encoding: gzip"]).text(), "zipped");
+}
+
+#[test]
 fn a_change_lost_in_an_overflow_of_events_is_still_seen() {
     let limit: usize = fs::read_to_string("/proc/sys/fs/inotify/max_queued_events")
         .unwrap()

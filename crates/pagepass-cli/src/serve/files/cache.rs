@@ -17,6 +17,7 @@ use rustix::io::{Errno, Result};
 
 use super::document::{Content, Likeness, Node, is_absence, status_of, with_suffix};
 use super::root::{OpenRoot, Patience};
+use super::siblings::Surveys;
 use super::watch::{Fact, Trail, Watcher};
 use super::{Lane, WouldBlock};
 use crate::metrics::Handle;
@@ -53,6 +54,7 @@ pub struct Cache {
     entries: quick_cache::unsync::Cache<Key, Entry, ByWeight, RandomState>,
     /// By site.
     roots: Vec<Option<Rc<WatchedRoot>>>,
+    surveys: foldhash::HashMap<usize, Surveys>,
     /// `None` if the user has no inotify instance left. Every request then opens its file.
     watcher: Option<Watcher>,
     limits: CacheLimits,
@@ -118,6 +120,7 @@ impl Cache {
                 DefaultLifecycle::default(),
             ),
             roots: Vec::new(),
+            surveys: Default::default(),
             watcher: enabled.then(|| Watcher::new(limits.watches).ok()).flatten(),
             limits,
             suspect: true,
@@ -206,7 +209,7 @@ impl Cache {
         let sightings = self.sight(site, path);
         let patience = if sightings > 1 { Patience::Warm } else { Patience::Never };
         let root = self.root(site, now)?;
-        let node = Node::find(&root.open, site, path, patience)?;
+        let node = self.look_up(&root, site, path, patience, now)?;
         let has_room = self.entries.weight() < CAPACITY / 16 * 15 && matches!(node, Node::File(_));
         self.back_off = self.back_off.saturating_sub(1);
         if self.back_off == 0 && (has_room || sightings >= SIGHTINGS) {
@@ -214,6 +217,27 @@ impl Cache {
                 Some(entry) => self.entries.insert(Key(site.id, path.into()), entry),
                 None => self.back_off = BACK_OFF,
             }
+        }
+        Ok(node)
+    }
+
+    fn look_up(
+        &mut self,
+        root: &WatchedRoot,
+        site: &Site,
+        path: &[u8],
+        patience: Patience,
+        now: Instant,
+    ) -> Result<Node> {
+        let (surveys, name) = (self.surveys.entry(site.id).or_default(), site.inside(path));
+        if surveys.rule_out(name) {
+            return Node::find_among(&[], &root.open, site, path, patience);
+        }
+        let node = Node::find(&root.open, site, path, patience)?;
+        if let (Node::File(_), Some(watcher), Some(trail)) = (&node, &self.watcher, &root.trail)
+            && site.precompressed
+        {
+            surveys.count(name, watcher, trail, now);
         }
         Ok(node)
     }

@@ -88,10 +88,27 @@ struct Source {
 impl Node {
     /// Looks `path` up. An error is one that may pass, EAGAIN among them.
     pub fn find(root: &OpenRoot, site: &Site, path: &[u8], patience: Patience) -> Result<Self> {
+        Self::find_among(
+            if site.precompressed { &Coding::ALL } else { &[] },
+            root,
+            site,
+            path,
+            patience,
+        )
+    }
+
+    /// The same, looking only for these siblings.
+    pub(super) fn find_among(
+        codings: &[Coding],
+        root: &OpenRoot,
+        site: &Site,
+        path: &[u8],
+        patience: Patience,
+    ) -> Result<Self> {
         match Source::open(root, site.inside(path), patience) {
-            Ok(source) => {
-                Ok(Self::File(Arc::new(Document::read(source, root, site, path, patience)?)))
-            }
+            Ok(source) => Ok(Self::File(Arc::new(Document::read(
+                source, codings, root, site, path, patience,
+            )?))),
             Err(Errno::ISDIR) => Ok(Self::Directory),
             Err(errno) if is_absence(errno) => Ok(Self::Absent(status_of(errno))),
             Err(errno) => Err(errno),
@@ -121,13 +138,14 @@ pub fn status_of(errno: Errno) -> Status {
 impl Document {
     fn read(
         plain: Source,
+        codings: &[Coding],
         root: &OpenRoot,
         site: &Site,
         path: &[u8],
         patience: Patience,
     ) -> Result<Self> {
         let (mut found, mut outdated) = ([None, None, None], [false; 3]);
-        for coding in Coding::ALL.into_iter().filter(|_| site.precompressed) {
+        for &coding in codings {
             match with_suffix(site.inside(path), Some(coding), |name| {
                 Source::open(root, name, patience)
             }) {

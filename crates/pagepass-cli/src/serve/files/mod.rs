@@ -5,6 +5,7 @@ pub mod directory;
 mod document;
 mod open_file;
 mod root;
+mod siblings;
 mod storage;
 mod watch;
 

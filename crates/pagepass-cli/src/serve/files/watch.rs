@@ -26,6 +26,8 @@ use super::storage::Storage;
 const MOST_LINKS: usize = 40;
 /// The key of the fact about a watched file itself.
 const ITSELF: u64 = 0;
+/// The key of the fact that no precompressed file has come or gone in a directory. Names' are odd.
+const SIBLINGS: u64 = 2;
 
 const OF_ANY: WatchFlags = WatchFlags::ATTRIB
     .union(WatchFlags::DELETE_SELF)
@@ -117,10 +119,9 @@ impl Watcher {
         };
         let Some(name) = name else { return watch.break_all() };
         // A file's name stands for its precompressed siblings too.
-        let base =
-            Coding::ALL.iter().find_map(|coding| name.strip_suffix(coding.suffix().as_bytes()));
-        for name in [Some(name), base].into_iter().flatten() {
-            let fact = watch.facts.borrow_mut().remove(&self.key(name));
+        let of_sibling = without_coding(name).map(|base| [self.key(base), SIBLINGS]);
+        for key in of_sibling.into_iter().flatten().chain([self.key(name)]) {
+            let fact = watch.facts.borrow_mut().remove(&key);
             fact.iter().for_each(|fact| watch.break_one(fact));
         }
     }
@@ -141,6 +142,14 @@ impl Watcher {
             Err(errno) => return Err(errno),
         }
         Ok(())
+    }
+
+    /// Like [`follow`](Self::follow) to a directory, and watches it for any precompressed file.
+    /// Returns its real path.
+    pub fn follow_siblings(&self, trail: &mut Trail, path: &Path) -> Result<PathBuf> {
+        self.walk(trail, path, &mut 0)?;
+        trail.facts.push(self.fact(&trail.place, SIBLINGS)?);
+        Ok(trail.place.clone())
     }
 
     fn walk(&self, trail: &mut Trail, path: &Path, links: &mut usize) -> Result<()> {
@@ -208,6 +217,11 @@ impl Watcher {
         name.iter().for_each(|byte| hasher.write_u8(byte.to_ascii_lowercase()));
         hasher.finish() | 1
     }
+}
+
+/// The name of the file whose precompressed sibling `name` would be.
+pub fn without_coding(name: &[u8]) -> Option<&[u8]> {
+    Coding::ALL.iter().find_map(|coding| name.strip_suffix(coding.suffix().as_bytes()))
 }
 
 impl Watch {
