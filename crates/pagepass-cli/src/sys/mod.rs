@@ -7,4 +7,3 @@ pub mod http2;
 pub mod inherit;
 pub mod relay;
 pub mod socket;
-pub mod tls;

@@ -1,1 +1,0 @@
-//! Unsafe calls.
