@@ -242,6 +242,7 @@ impl Link {
     fn finish(self, settings: &Settings) -> Result<Connection, Error> {
         let (receiver, sender) = self.tls.map(Session::split).transpose()?.unzip();
         Ok(Connection {
+            #[cfg(test)]
             security: if sender.is_some() { Security::Tls } else { Security::Plain },
             reader: Reader::new(self.channel.input, receiver, settings.method),
             writer: Writer::new(self.channel.output, sender, settings.method),

@@ -46,7 +46,8 @@ const ABORT_WAIT: Duration = Duration::from_secs(5);
 pub struct Connection {
     pub reader: Reader,
     pub writer: Writer,
-    pub security: Security,
+    #[cfg(test)]
+    security: Security,
 }
 
 impl Connection {
