@@ -151,7 +151,9 @@ impl Link {
     /// Sends what this turn allows. If anything is left, the connection will be driven again: by
     /// epoll, a timer, or the job that reads a cold range.
     pub fn flush(&mut self, context: &mut Context<'_>) -> io::Result<()> {
-        if self.queued() >= CORK_FROM && self.limiter.is_none() && self.pause != Pause::Fetching {
+        // Not under TLS: in Linux 6.1's kernel TLS, a limit on unsent bytes stalls the socket.
+        let flows = self.limiter.is_none() && self.pause != Pause::Fetching;
+        if self.queued() >= CORK_FROM && flows && self.transport.is_plain() {
             self.cork(true);
         }
         self.flush_by(context, |transport, queue, budget, _| transport.send(queue, budget))?;
