@@ -7,8 +7,7 @@ pub fn check(input: &[u8]) -> bool {
     let verdict = hello::parse(input);
     if let Some(theirs) = name_by_rustls(input) {
         // rustls skips what follows the name in its list. We refuse that, as OpenSSL does.
-        let alone = name_extension(theirs.as_bytes());
-        let is_alone = message(input).windows(alone.len()).any(|bytes| bytes == alone);
+        let is_alone = bytes_after_name(&message(input)) == Some(0);
         if is_alone || verdict != Err(hello::Error::Malformed) {
             assert_eq!(verdict, Ok(Some(hello::Hello { server_name: Some(theirs) })));
         }
@@ -40,6 +39,24 @@ fn name_by_rustls(mut input: &[u8]) -> Option<String> {
         }
     }
     None
+}
+
+/// How much follows the first name in its extension. Searching for the bytes would not do: they
+/// can stand in the hello's random field too.
+fn bytes_after_name(message: &[u8]) -> Option<usize> {
+    fn field<'a>(bytes: &mut &'a [u8], width: usize) -> Option<&'a [u8]> {
+        let len = bytes.split_off(..width)?.iter().fold(0, |len, &byte| len << 8 | byte as usize);
+        bytes.split_off(..len)
+    }
+    let mut rest = message.get(4 + 2 + 32..)?;
+    [1, 2, 1].into_iter().try_for_each(|width| field(&mut rest, width).map(drop))?;
+    let mut extensions = field(&mut rest, 2)?;
+    loop {
+        if let ([0, 0], extension) = (extensions.split_off(..2)?, field(&mut extensions, 2)?) {
+            let mut entry = extension.get(3..)?;
+            return field(&mut entry, 2).map(|_| entry.len());
+        }
+    }
 }
 
 /// The contents of the well-formed handshake records at the front.
