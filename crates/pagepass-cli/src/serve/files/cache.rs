@@ -37,6 +37,8 @@ const SIGHTINGS: u8 = 3;
 const RECENT: usize = 1 << 14;
 /// After a path could not be watched, this many misses pass before another is tried.
 const BACK_OFF: u32 = 64;
+/// The new watches that one path may well need: a file, its siblings, and some directories.
+const WATCHES_PER_PATH: usize = 8;
 /// An entry weighs its largest share of any limit, out of this. So one sum keeps all the limits.
 const CAPACITY: u64 = 1 << 40;
 /// What an entry takes beside its bodies, fields and path.
@@ -215,10 +217,23 @@ impl Cache {
         if self.back_off == 0 && (has_room || sightings >= SIGHTINGS) {
             match self.watched(&root, site, path, &node, now) {
                 Some(entry) => self.entries.insert(Key(site.id, path.into()), entry),
+                None if sightings >= SIGHTINGS && self.free_watches() => {}
                 None => self.back_off = BACK_OFF,
             }
         }
         Ok(node)
+    }
+
+    /// Directories' watches are shared, so no entry's weight has them all, and the watches can run
+    /// out before the cache is full. This then evicts a little. Returns whether it did.
+    fn free_watches(&mut self) -> bool {
+        let in_use = self.watcher.as_ref().map_or(0, Watcher::watches);
+        let before = self.entries.len();
+        if in_use + WATCHES_PER_PATH > self.limits.watches {
+            self.entries.set_capacity(self.entries.weight() / 32 * 31);
+            self.entries.set_capacity(CAPACITY);
+        }
+        self.entries.len() < before
     }
 
     fn look_up(
