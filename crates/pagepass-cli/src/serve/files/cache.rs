@@ -211,7 +211,12 @@ impl Cache {
         let sightings = self.sight(site, path);
         let patience = if sightings > 1 { Patience::Warm } else { Patience::Never };
         let root = self.root(site, now)?;
-        let node = self.look_up(&root, site, path, patience, now)?;
+        let node = self.find_now(&root, site, path, patience)?;
+        if let (Node::File(_), Some(watcher), Some(trail)) = (&node, &self.watcher, &root.trail)
+            && site.precompressed
+        {
+            self.surveys.entry(site.id).or_default().count(site.inside(path), watcher, trail, now);
+        }
         let has_room = self.entries.weight() < CAPACITY / 16 * 15 && matches!(node, Node::File(_));
         self.back_off = self.back_off.saturating_sub(1);
         if self.back_off == 0 && (has_room || sightings >= SIGHTINGS) {
@@ -236,25 +241,18 @@ impl Cache {
         self.entries.len() < before
     }
 
-    fn look_up(
-        &mut self,
+    /// Looks a path up, without the search for siblings where its directory is known to have none.
+    fn find_now(
+        &self,
         root: &WatchedRoot,
         site: &Site,
         path: &[u8],
         patience: Patience,
-        now: Instant,
     ) -> Result<Node> {
-        let (surveys, name) = (self.surveys.entry(site.id).or_default(), site.inside(path));
-        if surveys.rule_out(name) {
-            return Node::find_among(&[], &root.open, site, path, patience);
+        match self.surveys.get(&site.id).is_some_and(|all| all.rule_out(site.inside(path))) {
+            true => Node::find_among(&[], &root.open, site, path, patience),
+            false => Node::find(&root.open, site, path, patience),
         }
-        let node = Node::find(&root.open, site, path, patience)?;
-        if let (Node::File(_), Some(watcher), Some(trail)) = (&node, &self.watcher, &root.trail)
-            && site.precompressed
-        {
-            surveys.count(name, watcher, trail, now);
-        }
-        Ok(node)
     }
 
     /// Counts a miss, and returns how many this path has had lately.
@@ -291,7 +289,7 @@ impl Cache {
         }
         facts.sort_by_key(Rc::as_ptr);
         facts.dedup_by_key(|fact| Rc::as_ptr(fact));
-        let node = Node::find(&root.open, site, path, Patience::Warm).ok();
+        let node = self.find_now(root, site, path, Patience::Warm).ok();
         let node = node.filter(|node| codings(node) == codings(seen))?;
 
         let (mut bytes, mut files) = (OVERHEAD + path.len(), 0);

@@ -47,7 +47,7 @@ impl Surveys {
             if survey.has_none.get().is_some() && Fact::all_hold(&survey.facts))
     }
 
-    /// Counts a miss that has just found the file `name`, and looked for its siblings.
+    /// Counts a miss that has just found the file `name`.
     pub fn count(&mut self, name: &[u8], watcher: &Watcher, root: &Trail, now: Instant) {
         let path = directory_of(name);
         let Some(directory) = self.0.get_mut(path) else {
