@@ -144,7 +144,6 @@ fn rotated_files_from_before_the_first_start_are_shipped_only_if_they_match() {
 }
 
 #[test]
-#[ignore = "known fault: rotations microseconds apart can be missed; see docs/follow.md"]
 fn hundreds_of_rotations_wait_for_a_collector_that_is_down() {
     let rig = Rig::new();
     let _follower = rig.follow("app.log", rig.socket(), &[]);
@@ -154,4 +153,31 @@ fn hundreds_of_rotations_wait_for_a_collector_that_is_down() {
     }
     let _collector = rig.collect_on_socket(&[]);
     rig.expect("app.log", &lines(0..200));
+}
+
+/// Dozens of these files share one time stamp, and between bursts there is no live file.
+#[test]
+fn bursts_of_rotations_are_shipped_once_across_restarts() {
+    let rig = Rig::new();
+    let (_collector, address) = rig.collect(&[]);
+    let mut follower = rig.follow("app.log", address, &[]);
+    for burst in 0..4 {
+        if burst % 2 == 0 {
+            freeze(&follower);
+        }
+        for number in burst * 50..(burst + 1) * 50 {
+            rig.append("app.log", &lines(number..number + 1));
+            rig.rename("app.log", &format!("app.log-2025{number:04}"));
+        }
+        follower.signal(Signal::CONT);
+        rig.expect("app.log", &lines(0..(burst + 1) * 50));
+        if burst == 1 {
+            // Long enough for a checkpoint, and for the tick that closes the delivered files.
+            std::thread::sleep(Duration::from_millis(2500));
+            stop(follower);
+            follower = rig.follow("app.log", address, &[]);
+        }
+    }
+    stop(follower);
+    assert_eq!(rig.collected("app.log"), lines(0..200));
 }

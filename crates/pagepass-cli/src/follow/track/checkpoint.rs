@@ -5,7 +5,6 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use super::file::{self, Find, Identity, LogFile};
 use super::source::Source;
@@ -49,7 +48,7 @@ impl Tracker {
             settings,
             watcher: Watcher::new(patterns),
             follower: fastrand::u64(..),
-            horizon: file::nanos(SystemTime::now()),
+            horizon: file::dividing_stamp(),
             ..Self::default()
         };
         tracker.restore(journal).map_err(|Malformed| {

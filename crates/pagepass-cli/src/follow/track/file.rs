@@ -5,10 +5,11 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
-use std::time::UNIX_EPOCH;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use rustix::fs::{SeekFrom, seek};
 use rustix::io::Errno;
+use rustix::time::{ClockId, clock_gettime};
 
 use crate::wire::{Decoder, Encoder, Malformed};
 
@@ -27,8 +28,28 @@ pub fn modified(metadata: &Metadata) -> u64 {
     metadata.modified().map_or(0, nanos)
 }
 
-pub fn nanos(time: std::time::SystemTime) -> u64 {
+pub fn nanos(time: SystemTime) -> u64 {
     time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as u64)
+}
+
+/// No file that is written from now on gets an earlier time than this. Files are stamped by a clock
+/// that lags the precise one by up to a tick of the kernel's timer.
+pub fn earliest_stamp() -> u64 {
+    let now = clock_gettime(ClockId::RealtimeCoarse);
+    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+}
+
+/// A time that parts the files written before this call from those written after it. Waits for up
+/// to a tick.
+pub fn dividing_stamp() -> u64 {
+    let now = nanos(SystemTime::now());
+    // Bounded, in case the clock is set back meanwhile.
+    for _ in 0..50 {
+        if earliest_stamp() < now {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+    now.min(earliest_stamp())
 }
 
 /// Tells a file from others across restarts. Device numbers can change at a reboot, and inode

@@ -21,7 +21,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 
@@ -320,9 +320,9 @@ impl Tracker {
 
     fn forget(&mut self, id: SourceId) {
         let Some(Entry { source, is_open, .. }) = self.entries.remove(&id) else { return };
-        if !source.finished.is_empty() {
-            self.horizon = self.horizon.max(file::nanos(SystemTime::now()));
-        }
+        // Just past its files, and no further: events about later ones may be on their way.
+        let newest = source.finished.iter().map(|finished| finished.modified + 1).max();
+        self.horizon = self.horizon.max(newest.unwrap_or(0).min(file::earliest_stamp()));
         self.closed.extend((is_open && self.settings.has_cursors).then_some(id));
         self.unopened.remove(&id);
         self.refusals.remove(&id);

@@ -22,7 +22,8 @@ pub const PADDING: u64 = 16;
 
 /// How often in a row a search starts over because the files moved under it.
 const ATTEMPTS: u32 = 5;
-/// The finished generations that are remembered, and the settled ones that may linger.
+/// The settled generations that may linger, and the finished ones that are remembered beyond those
+/// which a search could take for missed.
 const HISTORY: usize = 8;
 /// A deleted file takes up space for as long as it is open.
 const DELETED_LINGER: Duration = Duration::from_secs(5);
@@ -43,6 +44,7 @@ pub struct Surroundings<'a> {
 pub struct Finished {
     pub identity: Identity,
     pub end: Mark,
+    pub modified: u64,
 }
 
 #[derive(Debug, Default)]
@@ -91,7 +93,7 @@ impl Source {
         // An empty file shows no sign of having been filled and rotated since the last look.
         self.is_unsure |= self.live().is_none_or(|live| live.seen.is_empty());
         for _ in 0..ATTEMPTS {
-            let before = self.live().map(|live| live.id);
+            let (began, before) = (file::earliest_stamp(), self.live().map(|live| live.id));
             // A new file that cannot be opened must not hold up the rest of the old one.
             let placed = self.place(around);
             if placed.is_err() && self.is_restored {
@@ -109,7 +111,12 @@ impl Source {
                 }
                 self.recover(candidates, around)?;
             }
-            self.since = self.since.max(self.live().map_or(0, |live| live.modified));
+            if placed.is_ok() {
+                // By the files' own clock, which on a network may be behind ours; but a file may
+                // have come and gone since this attempt began.
+                let newest = self.generations.iter().map(|generation| generation.modified).max();
+                self.since = self.since.max(newest.unwrap_or(0).min(began));
+            }
             (self.is_unsure, self.is_restored) = (false, false);
             return placed;
         }
@@ -247,14 +254,18 @@ impl Source {
             let quiet_at = self.quiet_at(generation, linger);
             let is_due = kept >= HISTORY || quiet_at.is_some_and(|quiet_at| quiet_at <= now);
             if is_due && generation.is_settled() {
-                let Generation { identity, seen: end, .. } = self.generations.remove(index);
-                self.finished.extend((!end.is_empty()).then_some(Finished { identity, end }));
+                let Generation { identity, seen: end, modified, .. } =
+                    self.generations.remove(index);
+                let finished = Finished { identity, end, modified };
+                self.finished.extend((!end.is_empty()).then_some(finished));
             } else {
                 kept += 1;
                 is_waiting |= is_due || quiet_at.is_some();
             }
         }
-        self.finished.drain(..self.finished.len().saturating_sub(HISTORY));
+        self.finished.sort_by_key(|finished| finished.modified);
+        let harmless = self.finished.partition_point(|finished| finished.modified < self.since);
+        self.finished.drain(..harmless.saturating_sub(HISTORY));
         is_waiting
     }
 
@@ -266,6 +277,7 @@ impl Source {
             finished.identity.encode(&mut out);
             finished.end.encode(&mut out);
         }
+        self.finished.iter().for_each(|finished| _ = out.u64(finished.modified));
         out.into_vec()
     }
 
@@ -279,7 +291,14 @@ impl Source {
         source.generations.shrink_to_fit();
         for _ in 0..finished {
             let identity = Identity::decode(fields)?;
-            source.finished.push(Finished { identity, end: Mark::decode(fields)? });
+            let (end, modified) = (Mark::decode(fields)?, source.since);
+            source.finished.push(Finished { identity, end, modified });
+        }
+        // Their times follow, and are optional.
+        if !fields.is_empty() {
+            for finished in &mut source.finished {
+                finished.modified = fields.u64()?;
+            }
         }
         Ok(source)
     }
