@@ -5,6 +5,7 @@
 
 use std::mem::MaybeUninit;
 
+pub use crate::grammar::is_authority;
 use crate::{Field, Known, Request, Status, Version, field};
 
 /// The most bytes in a head. Browsers' cookies reach 8 to 16 KiB.
@@ -136,13 +137,6 @@ fn check_host(request: &Request<'_>) -> Result<(), Refusal> {
         _ if !is_authority(request.authority) => Err(bad("the URL's host is not a host name")),
         _ => Ok(()),
     }
-}
-
-/// Whether `text` holds only what a host and port may (RFC 3986, 3.2.2).
-pub fn is_authority(text: &[u8]) -> bool {
-    text.iter().all(|byte| {
-        matches!(byte, b'a'..=b'z' | b'A'..=b'[' | b'0'..=b';' | b'$'..=b'.' | b']' | b'_' | b'~' | b'!' | b'=')
-    })
 }
 
 /// RFC 9112, 6.3.

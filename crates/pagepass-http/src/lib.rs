@@ -8,6 +8,7 @@ pub mod chunked;
 pub mod coding;
 pub mod conditional;
 pub mod field;
+mod grammar;
 pub mod http1;
 pub mod http2;
 pub mod mime;

@@ -36,6 +36,12 @@ pub fn decode(encoded: &[u8], out: &mut Vec<u8>) -> Result<(), BadPath> {
         .or(encoded.is_empty().then_some(b""))
         .ok_or(BadPath::Relative)?;
     out.push(b'/');
+    // Most paths have nothing to decode or resolve.
+    let is_odd = |pair: &[u8]| matches!(pair, [_, b'%' | 0] | [b'/', b'/' | b'.']);
+    if !encoded.windows(2).any(is_odd) {
+        out.extend_from_slice(rest);
+        return Ok(());
+    }
     while let Some(&byte) = rest.split_off_first() {
         let byte = match byte {
             b'%' => rest.split_off(..2).and_then(unhex).ok_or(BadPath::Escape)?,

@@ -109,15 +109,19 @@ impl Body {
     pub fn enqueue(self, queue: &mut Queue) -> Option<Box<dyn Producer>> {
         match self {
             Self::Empty => {}
-            Self::Memory(bytes, range) if range.len() <= COPY_UP_TO => {
-                queue.push_bytes(&bytes[range])
-            }
-            Self::Memory(bytes, range) => queue.push_shared(bytes, range),
+            Self::Memory(bytes, range) => enqueue_memory(queue, &bytes, range),
             Self::File(file, offset, len) => queue.push_file(file, offset, len),
             Self::Pieces(mut pieces) => pieces.move_to(queue, u64::MAX),
             Self::Stream(producer) => return Some(producer),
         }
         None
+    }
+}
+
+pub fn enqueue_memory(queue: &mut Queue, bytes: &Arc<[u8]>, range: Range<usize>) {
+    match range.len() {
+        ..=COPY_UP_TO => queue.push_bytes(&bytes[range]),
+        _ => queue.push_shared(Arc::clone(bytes), range),
     }
 }
 

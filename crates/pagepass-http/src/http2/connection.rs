@@ -159,6 +159,11 @@ impl<T> Connection<T> {
         !self.streams.0.iter().any(Stream::is_replying)
     }
 
+    /// How many streams are open.
+    pub fn open_streams(&self) -> usize {
+        self.streams.0.len()
+    }
+
     /// Whether the client has begun something that it must finish soon: the preface, or a block.
     pub fn is_mid_head(&self) -> bool {
         !matches!(self.expecting, Expecting::AnyFrame)

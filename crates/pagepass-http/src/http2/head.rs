@@ -6,7 +6,8 @@
 use super::hpack::FieldList;
 use super::limits;
 use super::priority::Priority;
-use crate::http1::{MAX_TARGET, Refusal, is_authority};
+use crate::grammar::{is_authority, is_lower_token, is_target, is_token, is_value};
+use crate::http1::{MAX_TARGET, Refusal};
 use crate::{Field, Request, Status, Version, field};
 
 /// The head of the latest request. A worker needs one for all its connections.
@@ -122,9 +123,7 @@ impl Head {
         let has_target = match (method, self.pseudo(SCHEME), self.pseudo(PATH)) {
             (b"CONNECT", scheme, path) => scheme.or(path).is_none() && authority.is_some(),
             (b"OPTIONS", Some(scheme), Some(b"*")) => is_token(scheme),
-            (_, Some(scheme), Some(path @ [b'/', ..])) => {
-                is_token(scheme) && all(path, |byte| byte > b' ' && byte != 0x7f)
-            }
+            (_, Some(scheme), Some(path @ [b'/', ..])) => is_token(scheme) && is_target(path),
             _ => false,
         };
         has_target && is_token(method) && authority.is_none_or(is_authority)
@@ -167,36 +166,10 @@ impl Shape {
     }
 }
 
-/// Whether a field belongs to one HTTP/1 connection, and so must not appear in HTTP/2.
-pub(super) fn is_connection_specific(name: &[u8]) -> bool {
-    ["connection", "keep-alive", "proxy-connection", "transfer-encoding", "upgrade"]
-        .iter()
-        .any(|specific| name.eq_ignore_ascii_case(specific.as_bytes()))
-}
+/// The fields that belong to one HTTP/1 connection, and so must not appear in HTTP/2.
+pub(super) const CONNECTION_SPECIFIC: [&[u8]; 5] =
+    [b"connection", b"keep-alive", b"proxy-connection", b"transfer-encoding", b"upgrade"];
 
 fn is_valid_field(name: &[u8], value: &[u8]) -> bool {
-    is_token(name)
-        && all(name, |byte| !byte.is_ascii_uppercase())
-        && !is_connection_specific(name)
-        && all(value, |byte| byte == b'\t' || !byte.is_ascii_control())
-        && value.trim_ascii().len() == value.len()
-}
-
-/// RFC 9110, section 5.6.2.
-fn is_token(text: &[u8]) -> bool {
-    static IS_TOKEN: [bool; 256] = {
-        let (mut table, mut byte) = ([false; 256], 0u8);
-        while byte < 128 {
-            table[byte as usize] = byte.is_ascii_alphanumeric()
-                || matches!(byte, b'!' | b'#'..=b'\'' | b'*' | b'+' | b'-' | b'.' | b'^'..=b'`' | b'|' | b'~');
-            byte += 1;
-        }
-        table
-    };
-    !text.is_empty() && all(text, |byte| IS_TOKEN[usize::from(byte)])
-}
-
-/// With no early exit, which lets the compiler check many bytes at once.
-fn all(bytes: &[u8], test: impl Fn(u8) -> bool) -> bool {
-    bytes.iter().fold(true, |so_far, &byte| so_far & test(byte))
+    is_lower_token(name) && !CONNECTION_SPECIFIC.contains(&name) && is_value(value)
 }

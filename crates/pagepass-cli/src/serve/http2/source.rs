@@ -11,7 +11,7 @@ use pagepass::{PieceRef, QueuedFile};
 
 use super::wire::size_of_file;
 use crate::serve::files::{Fetched, OpenFile};
-use crate::serve::response::{Body, Producer, Queue};
+use crate::serve::response::{Body, Producer, Queue, enqueue_memory};
 
 #[derive(Default)]
 pub struct Source {
@@ -104,7 +104,7 @@ impl Source {
     pub fn move_to(&mut self, queue: &mut Queue, len: usize) {
         match &mut self.body {
             Body::Memory(bytes, range) => {
-                Body::Memory(Arc::clone(bytes), range.start..range.start + len).enqueue(queue);
+                enqueue_memory(queue, bytes, range.start..range.start + len);
                 range.start += len;
             }
             Body::File(file, offset, left) => {

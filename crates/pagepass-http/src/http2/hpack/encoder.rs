@@ -2,7 +2,7 @@
 
 use super::huffman;
 use super::table::STATIC;
-use crate::http2::head::is_connection_specific;
+use crate::http2::head::CONNECTION_SPECIFIC;
 
 /// How hard to try for a short encoding.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -69,7 +69,7 @@ pub fn encode_lines(lines: &[u8], effort: Effort, out: &mut Vec<u8>) {
         start = end + 1;
         let Some(colon) = line.iter().position(|&byte| byte == b':') else { continue };
         let (name, value) = (&line[..colon], line[colon + 1..].trim_ascii());
-        if !is_connection_specific(name) {
+        if !CONNECTION_SPECIFIC.iter().any(|specific| name.eq_ignore_ascii_case(specific)) {
             encode_field(name, value, effort, out);
         }
     }

@@ -92,7 +92,16 @@ pub(super) fn encode(text: &[u8], out: &mut Vec<u8>) {
 /// Appends the decoded text. `None` if `coded` holds the end-of-string symbol, or ends in anything
 /// but up to seven one-bits.
 pub(super) fn decode(coded: &[u8], out: &mut Vec<u8>) -> Option<()> {
-    let mut input = coded.iter();
+    // The shortest code has five bits. Filling room made beforehand spares a length update a byte.
+    let start = out.len();
+    out.resize(start + coded.len() * 8 / 5, 0);
+    let len = decode_into(coded, &mut out[start..]);
+    out.truncate(start + len.unwrap_or(0));
+    len.map(drop)
+}
+
+fn decode_into(coded: &[u8], out: &mut [u8]) -> Option<usize> {
+    let (mut input, mut filled) = (coded.iter(), 0);
     // The next `count` bits of input stand at the top of `bits`; the rest is zero.
     let (mut bits, mut count) = (0u64, 0);
     loop {
@@ -106,9 +115,10 @@ pub(super) fn decode(coded: &[u8], out: &mut Vec<u8>) -> Option<()> {
             (symbol, len) => (u16::from(symbol), u32::from(len)),
         };
         if len > count {
-            return (count < 8 && bits.leading_ones() == count).then_some(());
+            return (count < 8 && bits.leading_ones() == count).then_some(filled);
         }
-        out.push(u8::try_from(symbol).ok()?);
+        out[filled] = u8::try_from(symbol).ok()?;
+        filled += 1;
         bits <<= len;
         count -= len;
     }
