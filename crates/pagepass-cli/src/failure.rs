@@ -58,15 +58,30 @@ pub fn reason(error: &io::Error) -> String {
 /// Writes one line to stderr in one call. Control characters, which file names and peers can
 /// bring, are escaped so that they cannot forge a line or drive the terminal.
 pub fn say(message: impl Display) {
-    let mut line = String::from("pagepass: ");
-    for c in message.to_string().chars() {
-        if c.is_control() {
-            line.extend(c.escape_default());
-        } else {
-            line.push(c);
-        }
-    }
-    line.push('\n');
+    let line = format!("pagepass: {}\n", printable(message));
     // With stderr gone there is nobody left to tell.
     let _ = io::stderr().write_all(line.as_bytes());
+}
+
+/// With its control characters escaped.
+pub fn printable(text: impl Display) -> String {
+    let mut escaped = String::new();
+    for c in text.to_string().chars() {
+        if c.is_control() {
+            escaped.extend(c.escape_default());
+        } else {
+            escaped.push(c);
+        }
+    }
+    escaped
+}
+
+/// Writes a report to stdout. A reader that leaves early has what it wanted.
+pub fn print(report: impl AsRef<[u8]>) -> Result<(), Failure> {
+    match io::stdout().write_all(report.as_ref()).and_then(|()| io::stdout().flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Failure::cannot("write to stdout", error))
+        }
+        _ => Ok(()),
+    }
 }

@@ -1,22 +1,31 @@
 //! The `pagepass` command: a folder per subcommand, and beside them what they share.
 
-// The subcommands. None imports another.
+// The command line, and the subcommands. None of those imports another.
+mod bench;
+mod cli;
 mod collect;
 mod copy;
+mod doctor;
 mod follow;
+mod manual;
 mod pipe;
 mod relay;
 mod serve;
 
 // What they share.
 mod config;
+mod direct;
 mod failure;
+mod file_system;
+mod html;
 mod log;
+mod machine;
 mod metrics;
 mod net;
 mod progress;
 mod rate;
 mod reactor;
+mod scratch;
 mod sys;
 mod units;
 mod web;
@@ -24,31 +33,9 @@ mod wire;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::Parser;
 
-/// Moves bytes between files, sockets and pipes without copying them through user space.
-#[derive(Parser)]
-#[command(name = "pagepass", version, max_term_width = 100)]
-struct Cli {
-    #[command(subcommand)]
-    command: Command,
-}
-
-#[derive(Subcommand)]
-enum Command {
-    /// Serve a directory over HTTP
-    Serve(Box<serve::Args>),
-    /// Relay, balance and mirror TCP connections
-    Relay(Box<relay::Args>),
-    /// Copy files and trees, never leaving half a file
-    Copy(Box<copy::Args>),
-    /// Pass files or stdin to stdout, with progress, a rate limit and tees
-    Pipe(Box<pipe::Args>),
-    /// Ship growing files as they are written
-    Follow(Box<follow::Args>),
-    /// Receive the files that `follow` ships
-    Collect(Box<collect::Args>),
-}
+use self::cli::{Cli, Command};
 
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
@@ -58,6 +45,10 @@ fn main() -> ExitCode {
         Command::Pipe(args) => pipe::run(*args),
         Command::Follow(args) => follow::run(*args),
         Command::Collect(args) => collect::run(*args),
+        Command::Doctor(args) => doctor::run(args),
+        Command::Bench(args) => bench::run(args),
+        Command::Completions { shell } => manual::completions(shell),
+        Command::Man { directory } => manual::man_pages(&directory),
     };
     result.map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)
 }

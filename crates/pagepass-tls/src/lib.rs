@@ -27,6 +27,7 @@
 
 #![warn(missing_docs)]
 
+mod aead;
 mod certificates;
 mod client;
 mod error;

@@ -1,14 +1,11 @@
 //! Sealing and opening one record (RFC 8446, section 5; RFC 5288; RFC 7905). No I/O.
-//!
-//! Both work from one buffer into another, so encryption is also the only copy.
 
-use aws_lc_rs::aead::{self, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use rustls::{AlertDescription, ConnectionTrafficSecrets};
 
 use crate::Version;
+use crate::aead::{Aead, Library, NONCE_LEN, TAG};
 
 pub(crate) const HEADER: usize = 5;
-const TAG: usize = 16;
 const EXPLICIT_NONCE: usize = 8;
 /// The most plaintext in one record.
 pub(crate) const MAX_PLAIN: usize = 1 << 14;
@@ -46,7 +43,7 @@ pub(crate) struct Material<'a> {
 
 /// One direction's key, and the number of the next record under it.
 pub(crate) struct Keys {
-    aead: LessSafeKey,
+    aead: Aead,
     key: rustls::crypto::cipher::AeadKey,
     iv: [u8; NONCE_LEN],
     cipher: Cipher,
@@ -62,17 +59,16 @@ impl Keys {
     ) -> Result<Self, rustls::Error> {
         use ConnectionTrafficSecrets as Secrets;
         let unusable = || rustls::Error::General("the cipher has no record layer here".into());
-        let (cipher, algorithm, key, iv) = match secrets {
-            Secrets::Aes128Gcm { key, iv } => (Cipher::Aes128Gcm, &aead::AES_128_GCM, key, iv),
-            Secrets::Aes256Gcm { key, iv } => (Cipher::Aes256Gcm, &aead::AES_256_GCM, key, iv),
-            Secrets::Chacha20Poly1305 { key, iv } => {
-                (Cipher::Chacha20Poly1305, &aead::CHACHA20_POLY1305, key, iv)
-            }
+        let (cipher, key, iv) = match secrets {
+            Secrets::Aes128Gcm { key, iv } => (Cipher::Aes128Gcm, key, iv),
+            Secrets::Aes256Gcm { key, iv } => (Cipher::Aes256Gcm, key, iv),
+            Secrets::Chacha20Poly1305 { key, iv } => (Cipher::Chacha20Poly1305, key, iv),
             _ => return Err(unusable()),
         };
-        let unbound = UnboundKey::new(algorithm, key.as_ref()).map_err(|_| unusable())?;
+        let aead =
+            Aead::new(Library::fastest(cipher), cipher, key.as_ref()).ok_or_else(unusable)?;
         let iv = iv.as_ref().try_into().map_err(|_| unusable())?;
-        Ok(Self { aead: LessSafeKey::new(unbound), key, iv, cipher, version, sequence })
+        Ok(Self { aead, key, iv, cipher, version, sequence })
     }
 
     /// What the kernel needs to carry on from the next record.
@@ -105,13 +101,9 @@ impl Keys {
         let (front, body) = sealed[..HEADER + body_len].split_at_mut(HEADER + explicit);
         front[..HEADER].copy_from_slice(&header);
         front[HEADER..].copy_from_slice(&nonce[NONCE_LEN - explicit..]);
-        let (ciphertext, tail) = body.split_at_mut(plain.len());
         let mut aad = [0; 13];
         let aad = self.aad(&header, plain.len(), &mut aad);
-        let nonce = Nonce::assume_unique_for_key(nonce);
-        self.aead
-            .seal_out_of_place_scatter(nonce, aad, plain, ciphertext, inner_kind, tail)
-            .expect("the lengths agree");
+        self.aead.seal(nonce, aad, (plain, inner_kind), body);
         self.sequence += 1;
         HEADER + body_len
     }
@@ -139,8 +131,8 @@ impl Keys {
         let mut aad = [0; 13];
         let aad = self.aad(header, plain.len(), &mut aad);
         self.aead
-            .open_separate_gather(Nonce::assume_unique_for_key(nonce), aad, ciphertext, tag, plain)
-            .map_err(|_| AlertDescription::BadRecordMac)?;
+            .open(nonce, aad, (ciphertext, tag), plain)
+            .ok_or(AlertDescription::BadRecordMac)?;
         self.sequence += 1;
 
         let (kind, len) = match self.version {
@@ -170,14 +162,14 @@ impl Keys {
         nonce
     }
 
-    fn aad<'a>(&self, header: &'a [u8], plain_len: usize, room: &'a mut [u8; 13]) -> Aad<&'a [u8]> {
+    fn aad<'a>(&self, header: &'a [u8], plain_len: usize, room: &'a mut [u8; 13]) -> &'a [u8] {
         if self.version == Version::Tls13 {
-            return Aad::from(header);
+            return header;
         }
         room[..8].copy_from_slice(&self.sequence.to_be_bytes());
         room[8..11].copy_from_slice(&header[..3]);
         room[11..].copy_from_slice(&(plain_len as u16).to_be_bytes());
-        Aad::from(&room[..])
+        room
     }
 }
 

@@ -15,8 +15,9 @@ use super::name::Name;
 use super::store::{Round, Store};
 use super::stream::{Owner, Stream};
 use crate::failure::{Failure, say};
+use crate::scratch::scratch_file;
 use crate::wire::logs::{MAX_CHUNK, MAX_LIST, MAX_OPEN, Reply, Request};
-use crate::wire::{self, Connection, Decoder, Encoder, Malformed, Reader, scratch_file};
+use crate::wire::{self, Connection, Decoder, Encoder, Malformed, Reader};
 
 /// The most sources that one connection may have open.
 const MAX_SOURCES: usize = 1_000_000;

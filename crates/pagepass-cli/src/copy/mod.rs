@@ -40,10 +40,16 @@ pub fn run(args: Args) -> Result<(), Failure> {
     let report = Report::new(&options, console.clone());
     let engine = Engine::new(options, report);
     let mut extra = serde_json::Map::new();
-    if download::is_asked(&operands, &args.download)? {
-        download::run(&args.download, &operands, &engine, &console)?;
-    } else if let Some(route) = remote::Route::of(&operands)? {
+    let is_download = download::is_asked(&operands, &args.download)?;
+    let route = if is_download { None } else { remote::Route::of(&operands)? };
+    if let Some(route) = route {
         extra = remote::run(&args.remote, &route, &engine, &exclude, &console)?;
+    } else if args.remote.rdma == Some(options::When::Always) {
+        return Err(
+            Failure::usage("--rdma needs another machine").remedy("write one end as HOST:PATH")
+        );
+    } else if is_download {
+        download::run(&args.download, &operands, &engine, &console)?;
     } else {
         local::copy(&operands, &engine, &exclude, &console)?;
     }

@@ -14,7 +14,7 @@ use super::shared::Shared;
 use super::shipper::Link;
 use super::track::{Body, Chunk, Extent, Lines, MAX_LINE, Receipt, Rules};
 use crate::failure::say;
-use crate::sys::relay::unacknowledged;
+use crate::sys::socket::unacknowledged;
 use crate::wire::Error;
 
 /// A chunk that is copied stays in the CPU's cache between its read and its write.

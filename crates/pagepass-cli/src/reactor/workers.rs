@@ -60,7 +60,7 @@ impl<S: Service> Workers<S> {
 
     /// How many workers [`start`](Self::start) would start.
     pub fn count(asked: Option<NonZeroUsize>) -> usize {
-        asked.or_else(|| std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get)
+        asked.map_or_else(crate::machine::cores, NonZeroUsize::get)
     }
 
     fn spawn(

@@ -15,13 +15,6 @@ use crate::net::{Address, Endpoint};
 use crate::units::{Size, Time};
 
 #[derive(clap::Args)]
-#[command(after_help = "\
-Examples:
-  pagepass relay --listen :5432 --to db1:5432 --backup db2:5432 --health tcp
-  pagepass relay --listen :6379 --to 6380 --mirror staging:6379 --capture redis.pcapng
-  pagepass relay --config pagepass.toml --check
-
-SIGHUP reloads the file, SIGUSR1 reopens the log, and SIGTERM drains.")]
 pub struct Args {
     /// Read routes and settings from the [relay] table of a TOML file
     #[arg(long, short, value_name = "FILE")]

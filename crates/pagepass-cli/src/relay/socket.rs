@@ -93,7 +93,7 @@ impl Socket {
     /// The written bytes that a reset would destroy.
     pub fn unacknowledged(&self) -> u64 {
         if self.is_tcp && self.error.is_none() {
-            crate::sys::relay::unacknowledged(self)
+            crate::sys::socket::unacknowledged(self)
         } else {
             0
         }

@@ -14,8 +14,7 @@ use super::response::Queue;
 use super::transport::Transport;
 use crate::rate::Limiter;
 use crate::reactor::{Readiness, Token};
-use crate::sys::relay::unacknowledged;
-use crate::sys::socket::set_option;
+use crate::sys::socket::{set_option, unacknowledged};
 
 /// The bytes that one connection may send in one turn. Larger saves little CPU, and each turn of a
 /// large download is added to the latency of the small requests beside it.

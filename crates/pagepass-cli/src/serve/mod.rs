@@ -29,15 +29,7 @@ use crate::reactor::{Signal, Signals};
 use server::{Checked, Server};
 use settings::Options;
 
-const EXAMPLES: &str = "Examples:
-  pagepass serve                       This directory, at http://127.0.0.1:8080/
-  pagepass serve dist --listen :80 --spa --compress
-  pagepass serve files --upload --token-file token
-  pagepass serve site --acme example.com --listen-http :80
-  pagepass serve --config pagepass.toml --check";
-
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
 pub struct Args {
     /// Read settings from the `serve` table of this TOML file; flags win
     #[arg(short, long, value_name = "FILE")]

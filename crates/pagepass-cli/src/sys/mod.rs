@@ -2,8 +2,12 @@
 
 #![allow(unsafe_code)]
 
-pub mod copy;
-pub mod http2;
+pub mod ethtool;
+pub mod file;
 pub mod inherit;
-pub mod relay;
+pub mod loan;
+#[cfg_attr(not(feature = "rdma"), path = "no_rdma.rs")]
+pub mod rdma;
 pub mod socket;
+pub mod syscalls;
+pub mod usage;

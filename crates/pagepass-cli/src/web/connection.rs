@@ -55,6 +55,11 @@ impl Connection {
         (self.session.is_none() && self.ahead.is_empty()).then_some(&self.socket)
     }
 
+    /// The socket, to ask what it holds.
+    pub(super) fn socket(&self) -> &TcpStream {
+        &self.socket
+    }
+
     /// Adds at least one byte to `ahead`.
     pub(super) fn read_ahead(&mut self) -> io::Result<()> {
         let mut buffer = [0; LOOKAHEAD];

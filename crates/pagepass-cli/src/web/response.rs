@@ -146,6 +146,19 @@ impl Response {
         Some((self.connection.bare().filter(|_| known)?, self.span))
     }
 
+    /// Unless `len` bytes of the body are here, waits briefly for them and more. A reader that
+    /// keeps up with its link would otherwise wake, and write, for every few packets.
+    pub fn gather(&self, len: u64) {
+        const MOST: u64 = 1 << 20;
+        /// More than TLS can have taken from the socket and not yet handed over.
+        const TAKEN: u64 = 256 << 10;
+        let socket = self.connection.socket();
+        let is_promised = !matches!(self.framing, Framing::UntilClose) && self.span > TAKEN;
+        if is_promised && rustix::io::ioctl_fionread(socket).is_ok_and(|held| held < len) {
+            crate::net::gather(socket, (self.span - TAKEN).min(MOST));
+        }
+    }
+
     pub fn spliced(&mut self, len: u64) {
         self.span -= len;
     }

@@ -11,7 +11,6 @@ mod handshake;
 mod journal;
 pub mod logs;
 mod reader;
-mod scratch;
 #[cfg(test)]
 mod tests;
 mod token;
@@ -26,7 +25,6 @@ pub use error::Error;
 pub use handshake::{Job, Security, Settings};
 pub use journal::{Change, Journal};
 pub use reader::{Frame, Reader};
-pub use scratch::scratch_file;
 pub use token::Token;
 pub use writer::Writer;
 

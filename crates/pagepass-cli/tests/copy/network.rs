@@ -15,7 +15,7 @@ use crate::tree::{assert_alike, grow, paths};
 const HOST: &str = "127.0.0.1";
 
 /// A scene with the shell `./rsh`, which runs the far end in the same directory after `prefix`.
-fn scene_with(prefix: &str) -> Scene {
+pub fn scene_with(prefix: &str) -> Scene {
     let scene = Scene::new();
     let connection = format!("SSH_CONNECTION='{HOST} 1 {HOST} 22'");
     scene.sh(&format!(
@@ -25,7 +25,7 @@ fn scene_with(prefix: &str) -> Scene {
 }
 
 /// The same copy as a push and as a pull.
-fn both_ways(flags: &str, from: &str, to: &str) -> [String; 2] {
+pub fn both_ways(flags: &str, from: &str, to: &str) -> [String; 2] {
     [format!("-e ./rsh {flags} {from} {HOST}:{to}"), format!("-e ./rsh {flags} {HOST}:{from} {to}")]
 }
 
@@ -195,17 +195,17 @@ fn a_source_that_shrinks_or_grows_is_an_error_at_once() {
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Blow {
+pub enum Blow {
     KillNear,
     KillFar,
     CutStream,
 }
 
 impl Blow {
-    const ALL: [Self; 3] = [Self::KillNear, Self::KillFar, Self::CutStream];
+    pub const ALL: [Self; 3] = [Self::KillNear, Self::KillFar, Self::CutStream];
 
     /// Returns the near end's exit code.
-    fn strike(self, scene: &Scene, mut near: Daemon) -> Option<i32> {
+    pub fn strike(self, scene: &Scene, mut near: Daemon) -> Option<i32> {
         let far = far_end(scene).and_then(|pid| process::pidfd_open(pid, PidfdFlags::empty()).ok());
         match (self, &far) {
             (Self::KillFar, Some(far)) => drop(process::pidfd_send_signal(far, Signal::KILL)),

@@ -3,6 +3,7 @@
 mod cache;
 mod clients;
 mod conditions;
+mod dax;
 mod framing;
 mod http2;
 mod lifecycle;

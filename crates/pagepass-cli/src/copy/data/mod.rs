@@ -1,6 +1,6 @@
 //! Moving and hashing the bytes of one file.
 
-mod direct;
+mod block;
 mod hash;
 mod mover;
 mod source;
@@ -8,15 +8,17 @@ mod source;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
-use rustix::fs::{FallocateFlags, fallocate, fstatfs};
+use rustix::fs::{FallocateFlags, fallocate};
 
-pub use direct::{Block, Cache, Output};
+pub use block::{Block, Cache, Output};
 pub use mover::Mover;
 pub use source::{Pieces, Source};
 
 use super::options::{Options, When};
 use super::report::{Report, Way};
 use super::target::Incoming;
+use crate::direct;
+use crate::file_system::FileSystem;
 use crate::rate::Throttle;
 
 /// The unit of resuming, of sharing a file among threads, and of checking that it stands still.
@@ -26,8 +28,8 @@ const SMALLEST_PIECE: u64 = 64 << 10;
 /// Buffers that fit the CPU's cache, and those for direct I/O, where fewer requests count for more.
 const CACHED_BLOCK: usize = 256 << 10;
 const DIRECT_BLOCK: usize = 4 << 20;
-/// ext4 and XFS. On btrfs, preallocating would turn compression off.
-const PREALLOCATING: [u32; 2] = [0xef53, 0x5846_5342];
+/// On btrfs, preallocating would turn compression off.
+const PREALLOCATING: [FileSystem; 2] = [FileSystem::EXT4, FileSystem::XFS];
 
 /// What all the threads that move bytes share.
 pub struct Engine {
@@ -96,8 +98,7 @@ impl Engine {
     /// Reserves the blocks of a large file at once. That keeps it in one piece when ranges arrive
     /// out of order, and lets direct writes run side by side, which those that extend a file cannot.
     pub fn preallocate(&self, output: &Output<'_>, len: u64) {
-        let helps =
-            || fstatfs(output.fd).is_ok_and(|fs| PREALLOCATING.contains(&(fs.f_type as u32)));
+        let helps = || FileSystem::of(output.fd).is_some_and(|kind| PREALLOCATING.contains(&kind));
         if len >= PIECE && !output.makes_holes && helps() {
             // If there is no room, a write will say so.
             let _ = fallocate(output.fd, FallocateFlags::empty(), 0, len);

@@ -8,10 +8,11 @@ use rustix::fs::{Advice, SeekFrom, fadvise, fstatfs, seek};
 use rustix::io::Errno;
 
 use super::Engine;
-use super::direct::{ALIGNMENT, Block, Cache};
+use super::block::{Block, Cache};
 use crate::copy::entry::Meta;
 use crate::copy::fault::{Blame, Fault, Result};
 use crate::copy::options::When;
+use crate::direct::ALIGNMENT;
 
 /// The largest size that a file of sysfs claims: a page.
 const VIRTUAL_SIZE: u64 = 64 << 10;

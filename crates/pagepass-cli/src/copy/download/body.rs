@@ -16,6 +16,8 @@ use crate::web::Response;
 /// Below this, a read is cheaper than setting up a splice.
 const MIN_SLICE: u64 = 16 << 10;
 const MAX_SLICE: u64 = 8 << 20;
+/// What is waited for as a whole, and then spliced.
+const MAX_STEP: u64 = 512 << 10;
 /// A slice should take about this long, so that progress shows and a stream can be relieved.
 const SLICE_TIME: Duration = Duration::from_millis(50);
 
@@ -68,9 +70,11 @@ impl<'a> Mover<'a> {
         moved: &mut u64,
     ) -> Result<(), Setback> {
         let (method, timeout) = (self.transfer.options.method, self.transfer.args.timeout.0);
+        let len = len.min(MAX_STEP);
         let spliceable = response.spliceable().filter(|&(_, span)| {
             span.min(len) >= MIN_SLICE && method.is_none_or(|first| first <= Method::Splice)
         });
+        response.gather(if spliceable.is_some() { len } else { len.min(Buffer::SIZE as u64) });
         let Some((socket, span)) = spliceable else {
             return self.copy(response, offset, len).map(|len| *moved += len);
         };

@@ -7,10 +7,12 @@ use std::sync::Arc;
 use super::address::Direction;
 use super::frames::{self, Landed, READY, Request, SETUP, START, TOTAL};
 use super::link::{Link, expect};
+use super::ring::Role;
 use super::streams::{self, Door, Stream};
-use super::{Connections, control_settings, receive, send};
+use super::{Connections, add_rdma, control_settings, receive, send};
 use crate::copy::data::Engine;
 use crate::copy::landing::Landing;
+use crate::copy::options::When;
 use crate::copy::report::Report;
 use crate::copy::total::while_adding;
 use crate::copy::walk::Exclude;
@@ -45,7 +47,13 @@ pub fn run() -> Result<(), Failure> {
         }
     };
     landed = landing.as_ref().map_or(landed, Landed::of);
-    let streams = await_streams(&mut control, &request, &landed).map_err(lost)?;
+    let mut streams = await_streams(&mut control, &request, &landed).map_err(lost)?;
+    let role = if landing.is_some() { Role::Receiver } else { Role::Sender };
+    let refusal = add_rdma(&mut streams, &request, role).map_err(lost)?;
+    if refusal.is_some() && request.rdma == Some(When::Always) {
+        // The near end knows why, and says so.
+        return Ok(());
+    }
 
     let link = Link::new(control.writer, closer, None);
     let connections = Connections::new(&link, control.reader, streams);

@@ -11,7 +11,7 @@ use super::address::Direction;
 use crate::copy::args::Operands;
 use crate::copy::entry::{Entry, Meta, Name, Time, c_string};
 use crate::copy::landing::{Aim, Landing};
-use crate::copy::options::Options;
+use crate::copy::options::{Options, When};
 use crate::copy::report::Event;
 use crate::wire::{Decoder, Encoder, Malformed};
 
@@ -20,6 +20,9 @@ pub const SETUP: u8 = 1;
 pub const READY: u8 = 2;
 pub const JOIN: u8 = 3;
 pub const START: u8 = 4;
+// Setting up RDMA, on each stream and from both ends.
+pub const AGREED: u8 = 5;
+pub const REFUSED: u8 = 6;
 // From the far end, for the user.
 pub const MESSAGE: u8 = 10;
 pub const COPIED: u8 = 11;
@@ -39,6 +42,9 @@ pub const DIGEST: u8 = 33;
 pub const COMMIT: u8 = 34;
 pub const CANCEL: u8 = 35;
 pub const FINISH: u8 = 36;
+// With RDMA, on a stream: from the sender, and from the receiver.
+pub const PLACED: u8 = 37;
+pub const FREED: u8 = 38;
 // From the receiver, on the control connection.
 pub const WANT: u8 = 40;
 pub const COMPARE: u8 = 41;
@@ -70,6 +76,9 @@ pub struct Request {
     pub options: Options,
     pub plain: bool,
     pub kernel_tls: bool,
+    /// `None` is never.
+    #[serde(default)]
+    pub rdma: Option<When>,
     /// Where to listen for streams; 0 is any port, and `None` nowhere.
     pub port: Option<u16>,
     /// Someone watches a progress bar, which needs a total.

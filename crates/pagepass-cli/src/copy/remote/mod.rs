@@ -10,6 +10,7 @@ pub mod far;
 mod frames;
 mod link;
 mod receive;
+mod ring;
 mod send;
 mod shell;
 mod streams;
@@ -25,6 +26,7 @@ pub use address::Route;
 use self::address::Direction;
 use self::frames::{Landed, READY, Request, SETUP, START};
 use self::link::{Link, expect};
+use self::ring::{Refusal, Role};
 use self::shell::Shell;
 use self::streams::Stream;
 use super::data::Engine;
@@ -53,6 +55,10 @@ pub struct Args {
     /// Let the kernel encrypt, where it can
     #[arg(long, conflicts_with = "plain")]
     ktls: bool,
+    /// Carry the data by RDMA writes, unencrypted; with =auto, by TCP where RDMA is not to be had
+    #[arg(long, value_name = "WHEN", ignore_case = true, conflicts_with = "ssh_only")]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "always")]
+    pub rdma: Option<When>,
     /// The other machine's TCP port for the data [default: any free one]
     #[arg(long)]
     port: Option<u16>,
@@ -111,6 +117,7 @@ pub fn run(
         options: (**options).clone(),
         plain: args.plain,
         kernel_tls: args.ktls,
+        rdma: args.rdma.filter(|&when| when != When::Never && !options.dry_run),
         port: (!args.ssh_only && !options.dry_run).then(|| args.port.unwrap_or(0)),
         is_watched: console.is_watched(),
     };
@@ -118,11 +125,27 @@ pub fn run(
     let closer = channel.closer();
     let own = landing.as_ref().map(Landed::of).unwrap_or_default();
     let greeted = control_settings(options.method).connect(channel);
-    let (control, streams, landed) =
+    let (control, mut streams, landed) =
         match greeted.and_then(|c| set_up(c, route, &request, &own, engine)) {
             Ok(session) => session,
             Err(error) => return Err(shell.explain(route.host(), error)),
         };
+
+    let lost = |error| {
+        let message = format_args!("lost the connection to {}: {error}", route.host());
+        Failure::new(message).remedy("run the same command again to resume")
+    };
+    let role = if landing.is_some() { Role::Receiver } else { Role::Sender };
+    if let Some(refusal) = add_rdma(&mut streams, &request, role).map_err(lost)? {
+        let why = match refusal {
+            Refusal::Here(why) => format!("cannot use RDMA: {why}"),
+            Refusal::There(why) => format!("cannot use RDMA on {}: {why}", route.host()),
+        };
+        if request.rdma == Some(When::Always) {
+            return Err(Failure::new(format_args!("{why}; --rdma=auto goes on without it")));
+        }
+        engine.report.notice(format!("{why}; going on without it"));
+    }
 
     let mut network = describe(&streams, engine);
     let link =
@@ -141,10 +164,7 @@ pub fn run(
             while_adding(&operands.sources, options, exclude, found, watch)
         }
     };
-    let far_totals = far_totals.map_err(|error| {
-        let message = format_args!("lost the connection to {}: {error}", route.host());
-        Failure::new(message).remedy("run the same command again to resume")
-    })?;
+    let far_totals = far_totals.map_err(lost)?;
     for (count, name) in Count::ALL {
         engine.report.counts.add(count, far_totals[name].as_u64().unwrap_or(0));
     }
@@ -187,28 +207,42 @@ fn set_up(
     Ok((control, streams, landed))
 }
 
+/// If RDMA was asked for, sets it up. Returns why some or all of the data cannot go that way.
+fn add_rdma(
+    streams: &mut [Stream],
+    request: &Request,
+    role: Role,
+) -> Result<Option<Refusal>, Error> {
+    match request.rdma {
+        None => Ok(None),
+        Some(_) if streams.is_empty() => {
+            Ok(Some(Refusal::Here("it is set up over the TCP streams, and there are none".into())))
+        }
+        Some(_) => ring::equip(streams, role),
+    }
+}
+
 /// Says, for `--json` and `-v`, what carries the data.
 fn describe(streams: &[Stream], engine: &Engine) -> Value {
     let first = streams.first().map(|stream| &stream.connection.writer);
     let protection = first.map_or("ssh", |writer| writer.protection());
+    let rdma = streams.iter().filter(|stream| stream.ring.is_some()).count();
     if engine.options.verbose && !streams.is_empty() {
-        engine.report.notice(format!("{} TCP streams, {protection}", streams.len()));
+        let rings = if rdma > 0 { format!("; {rdma} with RDMA") } else { String::new() };
+        engine.report.notice(format!("{} TCP streams, {protection}{rings}", streams.len()));
     }
-    json!({ "streams": streams.len(), "protection": protection })
+    json!({ "streams": streams.len(), "protection": protection, "rdma_streams": rdma })
 }
 
 /// What one end reads from, beside its [`Link`], and the streams.
 pub struct Connections {
     control: Reader,
-    streams: Vec<Connection>,
+    streams: Vec<Stream>,
 }
 
 impl Connections {
     fn new(link: &Link, control: Reader, streams: Vec<Stream>) -> Self {
-        let adopt = |Stream { connection, closer }| {
-            link.adopt(closer);
-            connection
-        };
-        Self { control, streams: streams.into_iter().map(adopt).collect() }
+        streams.iter().for_each(|stream| link.adopt(stream.closer.clone()));
+        Self { control, streams }
     }
 }

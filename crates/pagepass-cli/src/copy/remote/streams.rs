@@ -9,6 +9,7 @@ use rustix::net::{Shutdown, shutdown};
 
 use super::frames::{JOIN, Request};
 use super::link::expect;
+use super::ring::Ring;
 use crate::wire::{Channel, Closer, Connection, Error, Job, Security, Settings, Token};
 
 /// A firewall that drops packets costs this much for each address that is tried.
@@ -21,6 +22,8 @@ const MOST_CALLERS: usize = 1024;
 pub struct Stream {
     pub connection: Connection,
     pub closer: Closer,
+    /// Carries the bytes in the stream's stead.
+    pub ring: Option<Ring>,
 }
 
 pub fn settings(request: &Request, token: Token) -> Settings {
@@ -92,7 +95,7 @@ fn admit(socket: TcpStream, settings: &Settings) -> Result<Stream, Error> {
     connection.reader.set_timeout(Some(PATIENCE));
     expect(&mut connection.reader, JOIN)?;
     connection.reader.set_timeout(None);
-    Ok(Stream { connection, closer })
+    Ok(Stream { connection, closer, ring: None })
 }
 
 /// Makes up to `count` streams, and at least one. The far end's own idea of its address is tried
@@ -108,7 +111,7 @@ pub fn dial(
         let closer = channel.closer();
         let mut connection = settings.connect(channel)?;
         connection.writer.send(JOIN, &[], &[])?;
-        connection.writer.flush().map(|()| Stream { connection, closer })
+        connection.writer.flush().map(|()| Stream { connection, closer, ring: None })
     };
     let resolved = std::iter::once_with(|| (host, port).to_socket_addrs()).flatten().flatten();
     let others = resolved.map(|found| found.ip()).filter(|&ip| Some(ip) != address);

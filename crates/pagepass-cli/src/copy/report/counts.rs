@@ -10,19 +10,21 @@ pub enum Way {
     By(Method),
     /// `O_DIRECT`.
     Direct,
+    Rdma,
 }
 
 impl Way {
-    const COUNT: usize = Method::ALL.len() + 1;
+    const COUNT: usize = Method::ALL.len() + 2;
 
     pub fn all() -> impl Iterator<Item = Self> {
-        Method::ALL.iter().copied().map(Self::By).chain([Self::Direct])
+        Method::ALL.iter().copied().map(Self::By).chain([Self::Direct, Self::Rdma])
     }
 
     pub fn name(self) -> &'static str {
         match self {
             Self::By(method) => method.name(),
             Self::Direct => "direct",
+            Self::Rdma => "rdma",
         }
     }
 
@@ -30,6 +32,7 @@ impl Way {
         match self {
             Self::By(method) => method as usize,
             Self::Direct => Method::ALL.len(),
+            Self::Rdma => Method::ALL.len() + 1,
         }
     }
 }

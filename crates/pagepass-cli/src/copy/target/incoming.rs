@@ -17,7 +17,7 @@ use crate::copy::fault::{Blame, Result};
 use crate::copy::options::Existing;
 use crate::copy::report::Count;
 use crate::copy::xattr::{Holder, path_through};
-use crate::sys::copy::{close, start_writeback};
+use crate::sys::file::{close, start_writeback};
 
 /// Smaller files are copied again rather than resumed.
 pub const RESUMABLE: u64 = 1 << 20;

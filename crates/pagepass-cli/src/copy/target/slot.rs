@@ -16,11 +16,10 @@ use crate::copy::fault::{Blame, Fault, Result};
 use crate::copy::landing::{open_directory, or_dot, split};
 use crate::copy::options::Existing;
 use crate::copy::report::Count;
+use crate::file_system::{Class, FileSystem};
 
 /// The kernel's own limit.
 const MOST_LINKS: usize = 40;
-/// procfs, sysfs and cgroup2, whose files are controls: nothing can be made beside them.
-const CONTROL_FILE_SYSTEMS: [u32; 3] = [0x9fa0, 0x6265_6572, 0x6367_7270];
 
 /// The right to make the copy of `entry`. Dropping it makes nothing.
 pub struct Slot {
@@ -276,5 +275,5 @@ impl Drop for Slot {
 }
 
 fn is_control(dir: impl AsFd) -> bool {
-    fs::fstatfs(dir).is_ok_and(|stat| CONTROL_FILE_SYSTEMS.contains(&(stat.f_type as u32)))
+    FileSystem::of(dir).is_some_and(|kind| kind.class() == Class::Control)
 }

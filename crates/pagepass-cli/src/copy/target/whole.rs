@@ -12,7 +12,7 @@ use super::dir::{Dir, State};
 use crate::copy::entry::{Entry, Meta};
 use crate::copy::fault::{Blame, Result};
 use crate::copy::report::Count;
-use crate::sys::copy::close;
+use crate::sys::file::close;
 
 impl Dir {
     /// Whether [`write_whole`](Self::write_whole) gives the same result as a slot would.

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use rustix::thread::{get_keep_capabilities, set_keep_capabilities};
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::sys::copy::times_slept;
+use crate::sys::usage::times_slept;
 
 /// A thread that can finish the deepest tree, whose last file drops every directory above it,
 /// recursively.
@@ -43,8 +43,10 @@ impl Threads {
 
     /// What `--jobs` says, or else one for each core, and a reserve.
     pub fn for_jobs(jobs: Option<usize>) -> Self {
-        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
-        jobs.map_or_else(|| Self { least: cores().min(16), most: 16 }, Self::exactly)
+        jobs.map_or_else(
+            || Self { least: crate::machine::cores().min(16), most: 16 },
+            Self::exactly,
+        )
     }
 }
 

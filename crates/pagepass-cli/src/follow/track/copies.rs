@@ -16,7 +16,7 @@ use super::mark::{HEAD, Mark};
 use super::siblings::{Age, Listing, Rotated};
 use super::source::{PADDING, Source, Surroundings};
 use crate::failure::{reason, say};
-use crate::wire::scratch_file;
+use crate::scratch::scratch_file;
 
 /// How much older than the last write to a log its copy can be: writes go on while it is synced.
 const COPY_NANOS: u64 = 60_000_000_000;

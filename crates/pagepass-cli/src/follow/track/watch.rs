@@ -13,11 +13,8 @@ use rustix::io::Errno;
 
 use super::file::{LogFile, is_absent};
 use crate::failure::{reason, say};
+use crate::file_system::FileSystem;
 use crate::follow::pattern::{Patterns, Place, Role};
-
-/// NFS, SMB (three kinds), FUSE, 9P and Ceph: other machines write there without an event.
-const REMOTE: [u32; 7] =
-    [0x6969, 0x517b, 0xff53_4d42, 0xfe53_4d42, 0x6573_5546, 0x0102_1997, 0x00c3_6400];
 
 /// An inotify watch descriptor.
 pub type Watch = i32;
@@ -108,7 +105,7 @@ impl Watcher {
         let flags = WatchFlags::MODIFY | WatchFlags::ATTRIB | WatchFlags::MOVE_SELF;
         let by_descriptor = PathBuf::from(format!("/proc/self/fd/{}", log.file.as_raw_fd()));
         let watch = self.add(&by_descriptor, path, flags);
-        if watch.is_err() || is_remote(rustix::fs::fstatfs(&log.file)) {
+        if watch.is_err() || FileSystem::of(&log.file).is_some_and(FileSystem::is_remote) {
             self.go_blind(format_args!("{} can change without notice", path.display()));
         }
         watch.ok()
@@ -174,10 +171,10 @@ impl Watcher {
         if let Ok(watch) = watch {
             self.directories.entry(watch).or_default().push((directory.to_owned(), place));
         }
+        let is_remote = || FileSystem::at(directory).is_some_and(FileSystem::is_remote);
         // A directory that is only passed through may be closed to listing, and so to watching.
         let is_closed = watch == Err(Errno::ACCESS);
-        if self.patterns.has_files(place) && (is_closed || is_remote(rustix::fs::statfs(directory)))
-        {
+        if self.patterns.has_files(place) && (is_closed || is_remote()) {
             self.go_blind(format_args!("{} can change without notice", directory.display()));
         }
     }
@@ -205,8 +202,4 @@ impl Watcher {
         }
         news
     }
-}
-
-fn is_remote(status: Result<rustix::fs::StatFs, Errno>) -> bool {
-    status.is_ok_and(|status| REMOTE.contains(&(status.f_type as u32)))
 }

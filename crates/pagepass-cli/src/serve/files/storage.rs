@@ -3,7 +3,9 @@
 use std::os::fd::AsFd;
 use std::sync::{PoisonError, RwLock};
 
-use rustix::fs::{AtFlags, StatxFlags, fstatfs, statx};
+use rustix::fs::{AtFlags, StatxFlags, statx};
+
+use crate::file_system::{Class, FileSystem};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Storage {
@@ -39,8 +41,14 @@ impl Storage {
     /// May wait, the first time that a mount is seen.
     pub fn learn(file: impl AsFd) -> Self {
         Self::recall(&file).unwrap_or_else(|| {
-            let Ok(status) = fstatfs(&file) else { return Self::Remote };
-            let storage = Self::from_magic(status.f_type as u32);
+            let Some(file_system) = FileSystem::of(&file) else { return Self::Remote };
+            let storage = match file_system.class() {
+                Class::Memory => Self::Memory,
+                Class::Disk => Self::Disk,
+                Class::Layered => Self::Layered,
+                Class::Fuse => Self::Fuse,
+                Class::Network | Class::Control | Class::Unknown => Self::Remote,
+            };
             let mut mounts = MOUNTS.write().unwrap_or_else(PoisonError::into_inner);
             if mounts.len() >= MOST_MOUNTS {
                 mounts.clear();
@@ -48,30 +56,6 @@ impl Storage {
             mounts.extend(mount_of(&file).map(|mount| (mount, storage)));
             storage
         })
-    }
-
-    /// The numbers of `linux/magic.h`.
-    fn from_magic(magic: u32) -> Self {
-        const TMPFS_RAMFS: [u32; 2] = [0x0102_1994, 0x8584_58f6];
-        const OVERLAY_ZFS: [u32; 2] = [0x794c_7630, 0x2fc1_2fc1];
-        // ext2 to 4, XFS, btrfs, F2FS, bcachefs, squashfs, EROFS, ISO 9660
-        const LOCAL: [u32; 8] = [
-            0xef53,
-            0x5846_5342,
-            0x9123_683e,
-            0xf2f5_2010,
-            0xca45_1a4e,
-            0x7371_7368,
-            0xe0f5_e1e2,
-            0x9660,
-        ];
-        match magic {
-            0x6573_5546 => Self::Fuse,
-            _ if TMPFS_RAMFS.contains(&magic) => Self::Memory,
-            _ if OVERLAY_ZFS.contains(&magic) => Self::Layered,
-            _ if LOCAL.contains(&magic) => Self::Disk,
-            _ => Self::Remote,
-        }
     }
 }
 

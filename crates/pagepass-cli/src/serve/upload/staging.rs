@@ -15,7 +15,7 @@ use rustix::io::{Errno, Result as SysResult};
 use crate::serve::files::with_descriptors;
 use crate::serve::handler::Halt;
 use crate::serve::response::unix_time;
-use crate::sys::copy::{finish_writeback, start_writeback};
+use crate::sys::file::{finish_writeback, start_writeback};
 
 /// Starts the name of every staging file. The number is the version of their format: the first
 /// bytes of the upload, as they are.

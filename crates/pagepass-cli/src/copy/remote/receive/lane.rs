@@ -1,20 +1,19 @@
 //! One stream's thread: it stores the bytes that arrive, and names the files.
 
-use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::SeqCst;
 
 use pagepass::{Method, Side};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::Receiver;
 use super::arrival::{Arrival, Open};
 use crate::copy::data::{Block, Cache, Mover};
-use crate::copy::fault::Fault;
+use crate::copy::fault::{Blame, Fault};
 use crate::copy::remote::Setback;
 use crate::copy::remote::frames::{self, MAX_DATA};
+use crate::copy::remote::streams::Stream;
 use crate::copy::report::Way;
-use crate::sys::socket::set_option;
-use crate::wire::{Decoder, Error, Frame, Reader};
+use crate::net::gather;
+use crate::wire::{Connection, Decoder, Error, Frame, Reader};
 
 /// Answers wait for at most this many frames.
 const BATCH: u32 = 256;
@@ -23,8 +22,6 @@ const BATCH: u32 = 256;
 const LARGE: u64 = 256 << 10;
 /// The most of a payload that a reader has taken from the socket along with its head.
 const READ_AHEAD: u64 = 64 << 10;
-/// On a link too slow to bring a frame in this time, the CPU is not what matters.
-const GATHER: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
 
 pub struct Lane<'a> {
     receiver: &'a Receiver<'a>,
@@ -41,11 +38,18 @@ impl<'a> Lane<'a> {
         Self { receiver, mover: Mover::default(), block: None, splices: false, unflushed: 0 }
     }
 
-    pub fn run(mut self, reader: &mut Reader) -> Result<(), Error> {
+    pub fn run(mut self, Stream { connection, mut ring, .. }: Stream) -> Result<(), Error> {
+        let Connection { mut reader, mut writer, .. } = connection;
         loop {
-            match self.next_frame(reader)? {
-                frame if frame.kind == frames::FINISH => return Ok(()),
-                frame => self.handle(&frame, reader)?,
+            let frame = self.next_frame(&mut reader)?;
+            match (frame.kind, &mut ring) {
+                (frames::FINISH, _) => return Ok(()),
+                (frames::PLACED, Some(ring)) => {
+                    ring.receive(&mut writer, |bytes| {
+                        self.handle(&frame, &mut reader, Some(bytes))
+                    })?;
+                }
+                _ => self.handle(&frame, &mut reader, None)?,
             }
         }
     }
@@ -64,12 +68,18 @@ impl<'a> Lane<'a> {
         self.receiver.link.flush()
     }
 
-    pub fn handle(&mut self, frame: &Frame, reader: &mut Reader) -> Result<(), Error> {
+    /// `placed` is what RDMA has brought in the place of a payload.
+    pub fn handle(
+        &mut self,
+        frame: &Frame,
+        reader: &mut Reader,
+        placed: Option<&[u8]>,
+    ) -> Result<(), Error> {
         let mut head = Decoder::new(&frame.head);
         let file = self.receiver.files.lock().unwrap().get(&head.u64()?).cloned();
         // Frames for a file that has failed may still be on their way.
         let Some(file) = file else { return self.flush() };
-        let result = self.work(&file, frame, head, reader);
+        let result = self.work(&file, frame, head, reader, placed);
         // What is left of a payload looks like more input, though nothing may follow it.
         if result.is_err() {
             self.unflushed = BATCH;
@@ -83,13 +93,15 @@ impl<'a> Lane<'a> {
         frame: &Frame,
         mut head: Decoder<'_>,
         reader: &mut Reader,
+        placed: Option<&[u8]>,
     ) -> Result<(), Setback> {
         let Receiver { engine, link, .. } = self.receiver;
         let mut number = || head.u64().map_err(Error::from);
         match frame.kind {
-            frames::DATA => {
+            kind if kind == frames::DATA || placed.is_some() => {
                 let Some(open) = file.open(engine)? else { return Ok(self.flush()?) };
-                return self.store(file, &open, number()?, frame.payload_len, reader);
+                let len = placed.map_or(frame.payload_len, |bytes| bytes.len() as u64);
+                return self.store(file, &open, (number()?, len), reader, placed);
             }
             frames::PIECE => {
                 let range = number()?..number()?;
@@ -123,9 +135,9 @@ impl<'a> Lane<'a> {
         &mut self,
         file: &Arrival,
         open: &Open,
-        offset: u64,
-        len: u64,
+        (offset, len): (u64, u64),
         reader: &mut Reader,
+        placed: Option<&[u8]>,
     ) -> Result<(), Setback> {
         let (engine, output) = (self.receiver.engine, open.output());
         if len > MAX_DATA as u64 || offset > i64::MAX as u64 {
@@ -137,22 +149,18 @@ impl<'a> Lane<'a> {
         }
         let (way, spliced) = if output.cache != Cache::Use || output.makes_holes {
             let block = self.block.get_or_insert_with(|| Block::new(MAX_DATA));
-            block[..len as usize].copy_from_slice(reader.payload(len)?);
+            block[..len as usize].copy_from_slice(placed.map_or_else(|| reader.payload(len), Ok)?);
             block.write(&output, offset, len as usize)?;
-            (
-                if output.cache == Cache::Bypass {
-                    Way::Direct
-                } else {
-                    Way::By(Method::ReadWrite)
-                },
-                0,
-            )
+            (if placed.is_some() { Way::Rdma } else { output.cache.way() }, 0)
+        } else if let Some(bytes) = placed {
+            output.write_all(bytes, offset).or_sink("write")?;
+            (Way::Rdma, 0)
         } else {
             let before = reader.received_by(Method::Splice);
             // Writers to one file take turns anyway, but in the kernel they spin meanwhile. Here
             // they sleep. None takes its turn while it would still wait for the network.
-            let _turn =
-                (self.splices && has_arrived(reader, len)).then(|| open.turn.lock().unwrap());
+            let has_arrived = self.splices && len >= LARGE && gather(&*reader, len - READ_AHEAD);
+            let _turn = has_arrived.then(|| open.turn.lock().unwrap());
             match reader.payload_to_file(output.fd, offset) {
                 Err(Error::File(error)) => Err(Fault::new(Side::Sink, "write", error))?,
                 result => result?,
@@ -168,15 +176,4 @@ impl<'a> Lane<'a> {
         open.end.fetch_max(offset + len, SeqCst);
         Ok(())
     }
-}
-
-/// Waits briefly, with a single wake-up, until a socket holds nearly all of a large payload.
-fn has_arrived(reader: &Reader, len: u64) -> bool {
-    let wake_at =
-        |bytes: u64| set_option(reader.as_fd(), libc::SOL_SOCKET, libc::SO_RCVLOWAT, bytes as i32);
-    if len < LARGE || wake_at(len - READ_AHEAD).is_err() {
-        return false;
-    }
-    let ready = poll(&mut [PollFd::new(reader, PollFlags::IN)], Some(&GATHER));
-    wake_at(1).is_ok() && ready == Ok(1)
 }

@@ -67,9 +67,9 @@ impl<'a> Receiver<'a> {
         let mut tree = Tree::default();
         tree.dirs.insert(ROOT, Some((Arc::clone(&self.root), 0)));
         let answer = std::thread::scope(|scope| {
-            for mut stream in streams {
+            for stream in streams {
                 let this = &self;
-                spawn(scope, link, move || Lane::new(this).run(&mut stream.reader));
+                spawn(scope, link, move || Lane::new(this).run(stream));
             }
             link.check(self.listen(&mut control, &mut tree))
         });
@@ -98,7 +98,7 @@ impl<'a> Receiver<'a> {
                 }
                 frames::LEAVE => drop(tree.dirs.remove(&first?).ok_or(Malformed)?),
                 frames::FINISH => return totals(reader),
-                frames::DATA..=frames::CANCEL => lane.handle(&frame, reader)?,
+                frames::DATA..=frames::CANCEL => lane.handle(&frame, reader, None)?,
                 _ => self.link.relay(&frame, reader)?,
             }
         }

@@ -6,16 +6,18 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use pagepass::{Method, Side};
+use rustix::io::{pread, retry_on_intr};
 
 use super::Sender;
 use super::queue::{Job, Outgoing};
-use crate::copy::data::{Cache, Mover, Pieces, Source};
+use crate::copy::data::{Mover, Pieces, Source};
 use crate::copy::fault::{Blame, Fault};
 use crate::copy::options::When;
 use crate::copy::remote::Setback;
 use crate::copy::remote::frames::{self, head};
+use crate::copy::remote::ring::{Ring, SLOT};
 use crate::copy::report::Way;
-use crate::wire::{Error, Writer};
+use crate::wire::{Error, Reader, Writer};
 
 /// The bytes in one frame, which is the most that a stream loses when it breaks.
 const FRAME: u64 = 1 << 20;
@@ -25,14 +27,21 @@ pub struct Lane<'a> {
     /// The stream, or the control connection if there is none.
     writer: &'a Mutex<Writer>,
     has_stream: bool,
+    /// With the stream's other half, on which its slots are freed.
+    ring: Option<(Ring, Reader)>,
     lanes: usize,
     mover: Mover,
 }
 
 impl<'a> Lane<'a> {
-    pub fn new(sender: &'a Sender<'a>, stream: Option<&'a Mutex<Writer>>, lanes: usize) -> Self {
+    pub fn new(
+        sender: &'a Sender<'a>,
+        stream: Option<&'a Mutex<Writer>>,
+        ring: Option<(Ring, Reader)>,
+        lanes: usize,
+    ) -> Self {
         let writer = stream.unwrap_or(&sender.link.control);
-        Self { sender, writer, has_stream: stream.is_some(), lanes, mover: Mover::default() }
+        Self { sender, writer, has_stream: stream.is_some(), ring, lanes, mover: Mover::default() }
     }
 
     pub fn run(mut self) -> Result<(), Error> {
@@ -47,6 +56,9 @@ impl<'a> Lane<'a> {
                 break;
             }
             jobs.into_iter().try_for_each(|(file, job)| self.attempt(&file, job))?;
+        }
+        if let Some((ring, reader)) = &mut self.ring {
+            ring.drain(reader)?;
         }
         if self.has_stream {
             self.send(frames::FINISH, [], &[])?;
@@ -174,6 +186,7 @@ impl<'a> Lane<'a> {
                     {
                         self.through_memory(file, source, rest, None)?
                     }
+                    rest if self.ring.is_some() => self.by_rdma(file, source, rest)?,
                     rest => self.by_reference(file, source, rest)?,
                 };
                 // Only now may the receiver note the range: a failed read pads its frame with zeros.
@@ -211,6 +224,25 @@ impl<'a> Lane<'a> {
         Ok(len)
     }
 
+    /// Reads the start of `range` into registered memory, sends it, and returns how much.
+    fn by_rdma(
+        &mut self,
+        file: &Outgoing,
+        source: &Source,
+        range: Range<u64>,
+    ) -> Result<u64, Setback> {
+        let (ring, reader) = self.ring.as_mut().expect("the caller has looked");
+        let len = (range.end - range.start).min(SLOT.min(self.sender.engine.step()) as u64);
+        let room = ring.room(reader, len as usize)?;
+        let len = match retry_on_intr(|| pread(source.fd(), &mut *room, range.start)) {
+            Ok(0) => Err(Fault::changed())?,
+            read => read.or_source("read")?,
+        };
+        ring.send(&mut self.writer.lock().unwrap(), [file.id, range.start], len)?;
+        self.moved(file, Way::Rdma, len as u64)?;
+        Ok(len as u64)
+    }
+
     /// Reads and sends the start of `range`, and returns how much. Holes are left out.
     fn through_memory(
         &mut self,
@@ -231,14 +263,21 @@ impl<'a> Lane<'a> {
             sparse => sparse == When::Always,
         };
         if len > 0 && !(makes_holes && bytes.iter().all(|&byte| byte == 0)) {
-            let head = head([file.id, offset]);
-            self.writer.lock().unwrap().send(frames::DATA, head.as_flattened(), bytes)?;
-            let is_direct = source.cache == Cache::Bypass;
-            self.moved(
-                file,
-                if is_direct { Way::Direct } else { Way::By(Method::ReadWrite) },
-                len as u64,
-            )?;
+            let mut writer = self.writer.lock().unwrap();
+            // Small files are cheaper in the stream's batches than in a slot each.
+            let way = if let Some((ring, reader)) = self.ring.as_mut().filter(|_| !file.is_small())
+            {
+                for (part, at) in bytes.chunks(SLOT).zip((offset..).step_by(SLOT)) {
+                    ring.room(reader, part.len())?.copy_from_slice(part);
+                    ring.send(&mut writer, [file.id, at], part.len())?;
+                }
+                Way::Rdma
+            } else {
+                writer.send(frames::DATA, head([file.id, offset]).as_flattened(), bytes)?;
+                source.cache.way()
+            };
+            drop(writer);
+            self.moved(file, way, len as u64)?;
         }
         Ok(len as u64)
     }

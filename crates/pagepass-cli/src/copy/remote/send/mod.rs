@@ -20,6 +20,7 @@ use self::queue::{Job, Outgoing, Queue};
 use super::Connections;
 use super::frames::{self, Landed, MAX_FIELDS, ROOT};
 use super::link::{Link, spawn, totals};
+use super::streams::Stream;
 use crate::copy::data::Engine;
 use crate::copy::entry::{Entry, Place, now};
 use crate::copy::fault::{self, Fault};
@@ -78,7 +79,10 @@ impl<'a> Sender<'a> {
         exclude: &Exclude,
     ) -> Result<Value, Error> {
         let (Engine { options, report, .. }, link) = (self.engine, self.link);
-        let writers: Vec<_> = streams.into_iter().map(|stream| Mutex::new(stream.writer)).collect();
+        let split = |Stream { connection, ring, .. }| {
+            (Mutex::new(connection.writer), ring.map(|ring| (ring, connection.reader)))
+        };
+        let (writers, mut rings): (Vec<_>, Vec<_>) = streams.into_iter().map(split).unzip();
         let mut answer = None;
         std::thread::scope(|scope| {
             let listen = crate::copy::walk::thread().spawn_scoped(scope, || {
@@ -91,8 +95,9 @@ impl<'a> Sender<'a> {
             std::thread::scope(|scope| {
                 let lanes = writers.len().max(1);
                 for index in 0..lanes {
-                    let stream = writers.get(index);
-                    spawn(scope, link, move || Lane::new(self, stream, lanes).run());
+                    let (stream, ring) =
+                        (writers.get(index), rings.get_mut(index).and_then(Option::take));
+                    spawn(scope, link, move || Lane::new(self, stream, ring, lanes).run());
                 }
                 link.check(link.send(frames::CLOCK, [now() as u64], &[]));
                 // One thread, because a directory must be told of before what is in it.

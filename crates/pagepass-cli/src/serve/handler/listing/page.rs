@@ -8,6 +8,7 @@ use aws_lc_rs::digest::{SHA256, digest};
 use base64::Engine;
 
 use super::push_url;
+use crate::html::push_text;
 use crate::serve::files::directory::Entry;
 use crate::units::Size;
 
@@ -82,23 +83,6 @@ fn write_row(out: &mut Vec<u8>, entry: &Entry) -> std::io::Result<()> {
                 &date[5..16],
                 &date[17..22]
             )
-        }
-    }
-}
-
-/// Appends a name as text. Characters that would hide or reorder it become U+FFFD.
-fn push_text(out: &mut Vec<u8>, name: &[u8]) {
-    for c in String::from_utf8_lossy(name).chars() {
-        match c {
-            '<' => out.extend(b"&lt;"),
-            '>' => out.extend(b"&gt;"),
-            '&' => out.extend(b"&amp;"),
-            '"' => out.extend(b"&quot;"),
-            '\0'..='\x1f'
-            | '\x7f'..='\u{9f}'
-            | '\u{202a}'..='\u{202e}'
-            | '\u{2066}'..='\u{2069}' => out.extend("\u{fffd}".as_bytes()),
-            _ => out.extend(c.encode_utf8(&mut [0; 4]).as_bytes()),
         }
     }
 }

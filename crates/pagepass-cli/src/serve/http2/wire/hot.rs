@@ -13,7 +13,7 @@ use foldhash::HashMap;
 
 use super::size_of_file;
 use crate::serve::files::OpenFile;
-use crate::sys::http2::Mapping;
+use crate::sys::loan::Mapping;
 
 /// How many times its size a body sends within one period before it is mapped.
 const USES: usize = 8;

@@ -18,7 +18,7 @@ use super::hot::Hot;
 use super::{Queued, Round, WORTH_LENDING};
 use crate::serve::files::OpenFile;
 use crate::serve::response::Queue;
-use crate::sys::http2::Loan;
+use crate::sys::loan::Loan;
 
 thread_local! {
     static LENDER: RefCell<(Hot, Loan)> = RefCell::default();

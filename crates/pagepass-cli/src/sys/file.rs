@@ -1,4 +1,4 @@
-//! The calls that `copy` needs and rustix has no safe form of.
+//! The calls on files and their buffers that rustix has no safe form of.
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd, OwnedFd};
@@ -29,16 +29,6 @@ fn sync_range(fd: BorrowedFd<'_>, offset: u64, len: u64, flags: u32) -> io::Resu
 pub fn prefer_huge_pages(memory: &mut [u8]) {
     // SAFETY: the range is ours, and this advice does not change its contents.
     unsafe { libc::madvise(memory.as_mut_ptr().cast(), memory.len(), libc::MADV_HUGEPAGE) };
-}
-
-/// How often this process's threads have given up their core to wait for something.
-pub fn times_slept() -> u64 {
-    // SAFETY: `rusage` is only numbers, so zeros are valid, and the kernel writes only to it.
-    unsafe {
-        let mut usage: libc::rusage = std::mem::zeroed();
-        libc::getrusage(libc::RUSAGE_SELF, &raw mut usage);
-        usage.ru_nvcsw as u64
-    }
 }
 
 fn check(result: libc::c_int) -> io::Result<()> {

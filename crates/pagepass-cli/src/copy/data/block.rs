@@ -3,16 +3,14 @@
 use std::ops::{Deref, DerefMut};
 use std::os::fd::BorrowedFd;
 
-use rustix::fs::{self, Advice, AtFlags, OFlags, StatxFlags};
+use pagepass::Method;
+use rustix::fs::{self, Advice};
 use rustix::io::{self, Errno};
 
 use crate::copy::fault::{Blame, Result};
-use crate::sys::copy::{finish_writeback, prefer_huge_pages};
-
-/// Of the offsets, lengths and addresses of direct I/O, and of the holes that are made from zeros.
-pub const ALIGNMENT: usize = 4096;
-/// With huge pages behind it, a direct request is a few large segments, not hundreds of small ones.
-const HUGE_PAGE: usize = 2 << 20;
+use crate::copy::report::Way;
+use crate::direct::{ALIGNMENT, Aligned};
+use crate::sys::file::finish_writeback;
 
 /// How a file is treated by the page cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,14 +22,11 @@ pub enum Cache {
     Drop,
 }
 
-/// Turns on `O_DIRECT`, and returns whether that worked.
-pub fn enable(fd: BorrowedFd<'_>) -> bool {
-    // An alignment of 0 means that the flag would be accepted and ignored. Older kernels and tmpfs
-    // give no answer.
-    let stat = fs::statx(fd, c"", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN).ok();
-    let answer = stat.filter(|stat| stat.stx_mask & StatxFlags::DIOALIGN.bits() != 0);
-    answer.is_none_or(|stat| (1..=ALIGNMENT as u32).contains(&stat.stx_dio_offset_align))
-        && fs::fcntl_setfl(fd, OFlags::DIRECT).is_ok()
+impl Cache {
+    /// What it is called when bytes pass through memory to or from such a file.
+    pub fn way(self) -> Way {
+        if self == Self::Bypass { Way::Direct } else { Way::By(Method::ReadWrite) }
+    }
 }
 
 /// Writes a file's pages out and drops them from the cache, as far as it has any.
@@ -44,23 +39,12 @@ pub fn evict(fd: BorrowedFd<'_>) -> Result<()> {
     Ok(())
 }
 
-/// Memory that is aligned for direct I/O.
-pub struct Block {
-    memory: Vec<u8>,
-    start: usize,
-    len: usize,
-}
+/// Memory to read a file into and write it from, by direct I/O or not.
+pub struct Block(Aligned);
 
 impl Block {
     pub fn new(len: usize) -> Self {
-        let alignment = if len >= HUGE_PAGE { HUGE_PAGE } else { ALIGNMENT };
-        let memory = vec![0; len + alignment];
-        let start = memory.as_ptr().addr().wrapping_neg() % alignment;
-        let mut block = Self { memory, start, len };
-        if alignment == HUGE_PAGE {
-            prefer_huge_pages(&mut block);
-        }
-        block
+        Self(Aligned::new(len))
     }
 
     /// Reads up to `len` bytes, and fewer only at the end of the file. With no `offset` it reads
@@ -112,13 +96,13 @@ impl Deref for Block {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        &self.memory[self.start..][..self.len]
+        &self.0
     }
 }
 
 impl DerefMut for Block {
     fn deref_mut(&mut self) -> &mut [u8] {
-        &mut self.memory[self.start..][..self.len]
+        &mut self.0
     }
 }
 
@@ -139,7 +123,7 @@ pub struct Output<'a> {
 }
 
 impl Output<'_> {
-    fn write_all(&self, mut bytes: &[u8], mut offset: u64) -> io::Result<()> {
+    pub fn write_all(&self, mut bytes: &[u8], mut offset: u64) -> io::Result<()> {
         while !bytes.is_empty() {
             let count = io::retry_on_intr(|| match self.is_stream {
                 true => io::write(self.fd, bytes),
