@@ -61,8 +61,8 @@ Running an interrupted copy again resumes it.")]
     /// Ship growing files as they are written
     #[command(after_help = "Examples:
   pagepass follow '/var/log/*.log' --to logs.example.com:7514 --token-file token --state state
-  pagepass follow app.log --raw --to 127.0.0.1:9000 --state state
-  pagepass follow app.log --once --state state > new-lines")]
+  pagepass follow app.log --raw --to 127.0.0.1:9000 --state raw-state
+  pagepass follow app.log --once --state read-so-far > new-lines")]
     Follow(Box<follow::Args>),
 
     /// Receive the files that `follow` ships
