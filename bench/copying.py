@@ -1,7 +1,6 @@
 """What the copy races share: test data, file systems to put it on, and timing a whole command."""
 
 import contextlib
-import ctypes
 import os
 import random
 import shutil
@@ -105,14 +104,6 @@ def timed(command: Sequence[object]) -> rig.Sample:
         raise SystemExit(f"{words} failed")
     cpu = usage.ru_utime + usage.ru_stime
     return {"s": seconds, "cpu s": cpu, "machine s": rig.machine_seconds() - machine}
-
-
-def enter_private_network() -> None:
-    """Moves this process to a network namespace of its own, with only a loopback device."""
-    clone_newnet = 0x4000_0000
-    if ctypes.CDLL(None).unshare(clone_newnet) != 0:
-        raise SystemExit("cannot make a network namespace (run as root)")
-    sh("ip", "link", "set", "lo", "up")
 
 
 @contextlib.contextmanager

@@ -10,17 +10,14 @@ import resource
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
 
+import link
 import rig
-from https import CERTIFICATE, KEY, make_certificate
+from link import NEAR
 from rig import CLIENT_CORE, WORK, Sample
+from servers import CERTIFICATE, KEY, make_certificate
 
 SOURCE, COPY = WORK / "download" / "source.bin", WORK / "download" / "copy.bin"
-NAMESPACE, NEAR, FAR = "pagepass-download", "198.18.7.1", "198.18.7.2"
-LINK_BITS = 400_000_000
-# TBF counts whole Ethernet frames, of which TCP's payload is this share.
-PAYLOAD = 1448 / 1514
 WORKLOADS = ["http", "http-sync", "https", "limited"]
 
 
@@ -39,7 +36,7 @@ def commands(pagepass: str, url: str, sync: bool) -> dict[str, list[str]]:
     return peers | {"pagepass": ours + ["--sync"] * sync}
 
 
-def measure(command: list[str], link_bits: int | None) -> Sample:
+def measure(command: list[str], limited: bool) -> Sample:
     def spent() -> float:
         usage = resource.getrusage(resource.RUSAGE_CHILDREN)
         return usage.ru_utime + usage.ru_stime
@@ -57,29 +54,9 @@ def measure(command: list[str], link_bits: int | None) -> Sample:
         "ms CPU/GiB": cpu * 1e3 * 2**30 / size,
         "ms machine/GiB": machine * 1e3 * 2**30 / size,
     }
-    if link_bits:
-        sample["% of link"] = 100 * size * 8 / seconds / (link_bits * PAYLOAD)
+    if limited:
+        sample["% of link"] = 100 * size / seconds / link.PAYLOAD
     return sample
-
-
-@contextlib.contextmanager
-def limited_link() -> Iterator[list[str]]:
-    """A namespace for the client behind a slow veth pair. Yields what runs a command in it."""
-    inside = f"ip netns exec {NAMESPACE}"
-    subprocess.run(["ip", "netns", "add", NAMESPACE], check=True)
-    try:
-        for line in [
-            f"ip link add pp-download type veth peer name far netns {NAMESPACE}",
-            f"ip address add {NEAR}/30 dev pp-download",
-            "ip link set pp-download up",
-            f"tc qdisc add dev pp-download root tbf rate {LINK_BITS} burst 256k latency 20ms",
-            f"{inside} ip address add {FAR}/30 dev far",
-            f"{inside} ip link set far up",
-        ]:
-            subprocess.run(line.split(), check=True)
-        yield inside.split()
-    finally:
-        subprocess.run(["ip", "netns", "delete", NAMESPACE], check=True)
 
 
 def make_source(mib: int) -> None:
@@ -105,14 +82,14 @@ def race(workload: str, pagepass: str, args: argparse.Namespace) -> None:
     nginx = ["nginx", "-e", "stderr", "-c", rig.written("nginx-download.conf", config)]
     url = f"http{'s' * secure}://{NEAR if limited else 'localhost'}:{port}/{SOURCE.name}"
     with contextlib.ExitStack() as stack:
-        prefix = stack.enter_context(limited_link()) if limited else []
+        prefix = link.INSIDE if limited else []
+        stack.enter_context(link.limited() if limited else contextlib.nullcontext())
         stack.enter_context(rig.running(nginx, port))
         runs = {
-            name: functools.partial(measure, prefix + command, LINK_BITS if limited else None)
+            name: functools.partial(measure, prefix + command, limited)
             for name, command in commands(pagepass, url, workload == "http-sync").items()
         }
-        rounds = 1 if limited else args.rounds
-        medians = rig.race(args.clients or list(runs), rounds, lambda name: runs[name]())
+        medians = rig.race(args.clients or list(runs), args.rounds, lambda name: runs[name]())
     rig.report(workload, medians, "ms CPU/GiB", [name for name in runs if name != "pagepass"])
 
 

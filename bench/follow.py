@@ -18,14 +18,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import link
 import rig
 
 WORK = rig.WORK / "follow"
 LOGS, OUT, STATE = WORK / "logs", WORK / "out", WORK / "state"
 LOG = LOGS / "app.log"
 PORT = rig.free_port()
-NAMESPACE = f"pagepass-follow-{os.getpid()}"
-LINK_BITS = 400_000_000
 
 TAIL, RSYSLOG = "tail | socat", "rsyslog"
 OURS = {
@@ -163,9 +162,9 @@ class Races:
             LOG.hardlink_to(log)
         else:
             LOG.write_bytes(line(0))
-        sender, receiver, output = self.commands(name, "10.77.0.2" if over_link else "127.0.0.1")
+        sender, receiver, output = self.commands(name, link.FAR if over_link else "127.0.0.1")
         if over_link:
-            sender, receiver = [*inside("near"), *sender], [*inside("far"), *receiver]
+            receiver = [*link.INSIDE, *receiver]
         with started(receiver, rig.CLIENT_CORE) as receiving:
             listening = f":{PORT:04X} 00000000:0000 0A"
             until(lambda: listening in Path(f"/proc/{receiving}/net/tcp").read_text())
@@ -207,15 +206,14 @@ class Races:
 
     def link(self, name: str) -> rig.Sample:
         """The share of a limited link that is used, from the first byte on it to the last."""
-        log = backlog(int(LINK_BITS / 8 * self.seconds))
-        with limited_link(), self.pair(name, log, over_link=True) as pair:
+        log = backlog(int(link.PAYLOAD * self.seconds))
+        with link.limited(), self.pair(name, log, over_link=True) as pair:
             until(lambda: sent_by(pair.sender) > 10_000, pause=0.0005)
             start, before = time.monotonic(), sent_by(pair.sender)
             pair.arrive(size_of(log))
             elapsed, sent = time.monotonic() - start, size_of(log) - before
             pair.check()
-        # The limit counts whole Ethernet frames, which carry 1,448 bytes in 1,514.
-        return {"% of link": sent * 1514 / 1448 * 8 / elapsed / LINK_BITS * 100}
+        return {"% of link": 100 * sent / elapsed / link.PAYLOAD}
 
     def many_files(self, name: str) -> rig.Sample:
         with self.pair(name) as pair:
@@ -240,35 +238,10 @@ class Races:
             }
 
 
-def inside(end: str) -> list[str]:
-    return ["ip", "netns", "exec", f"{NAMESPACE}-{end}"]
-
-
 def sent_by(pid: int) -> int:
     """The bytes that have left the link's end in a process's namespace."""
     rows = Path(f"/proc/{pid}/net/dev").read_text().splitlines()
     return sum(int(row.split()[9]) for row in rows if "limited:" in row)
-
-
-@contextlib.contextmanager
-def limited_link() -> Iterator[None]:
-    near, far = f"{NAMESPACE}-near", f"{NAMESPACE}-far"
-    try:
-        for command in (
-            f"ip netns add {near}",
-            f"ip netns add {far}",
-            f"ip -n {near} link add limited type veth peer name limited netns {far}",
-            f"ip -n {near} address add 10.77.0.1/24 dev limited",
-            f"ip -n {far} address add 10.77.0.2/24 dev limited",
-            f"ip -n {near} link set limited up",
-            f"ip -n {far} link set limited up",
-            f"tc -n {near} qdisc add dev limited root tbf rate {LINK_BITS} burst 128k latency 20ms",
-        ):
-            subprocess.run(command.split(), check=True)
-        yield
-    finally:
-        for name in (near, far):
-            subprocess.run(["ip", "netns", "delete", name], check=False)
 
 
 def main() -> None:

@@ -14,13 +14,12 @@ from typing import NamedTuple
 
 import rig
 from rig import WORK, Sample
-from servers import NEW_NGINX
+from servers import CERTIFICATE, KEY, NEW_NGINX, h2o, lighttpd, make_certificate
 from workload import ROOT, Workload
 
 PEERS = ["nginx", "nginx-copy", "lighttpd", "h2o"] + ["nginx-new"] * bool(NEW_NGINX)
 CONNECTIONS, STREAMS = 8, 32
 CIPHER = "TLS_AES_128_GCM_SHA256"
-CERTIFICATE, KEY = WORK / "http2.crt", WORK / "http2.key"
 
 
 class Race(NamedTuple):
@@ -58,41 +57,13 @@ def nginx(variant: str, port: int, tls: bool) -> list[object]:
     return [program, "-e", "stderr", "-c", rig.written("http2-nginx.conf", config)]
 
 
-def lighttpd(port: int, tls: bool) -> list[object]:
-    config = f"""
-        server.document-root = "{ROOT}"
-        server.bind = "127.0.0.1"
-        server.port = {port}
-        server.max-keep-alive-requests = 65535
-        server.stat-cache-engine = "inotify"
-        mimetype.assign = (".bin" => "application/octet-stream")
-        """
-    secure = f"""
-        server.modules = ("mod_openssl")
-        ssl.engine = "enable"
-        ssl.read-ahead = "enable"
-        ssl.pemfile = "{CERTIFICATE}"
-        ssl.privkey = "{KEY}"
-        """
-    return ["lighttpd", "-D", "-f", rig.written("http2-lighttpd.conf", config + secure * tls)]
-
-
-def h2o(port: int, tls: bool) -> list[object]:
-    secure = f""", "ssl": {{ "certificate-file": "{CERTIFICATE}", "key-file": "{KEY}",
-                            "ocsp-update-interval": 0 }}"""
-    config = f"""{{ "user": "nobody", "num-threads": 1,
-        "listen": {{ "host": "127.0.0.1", "port": {port} {secure * tls} }},
-        "hosts": {{ "localhost": {{ "paths": {{ "/": {{ "file.dir": "{ROOT}" }} }} }} }} }}"""
-    return ["h2o", "-c", rig.written("http2-h2o.conf", config)]
-
-
 def command(server: str, port: int, tls: bool, options: argparse.Namespace) -> list[object]:
     """Each pagepass-METHOD is pagepass with that method forced."""
     name, _, variant = server.partition("-")
     if name == "nginx":
         return nginx(variant, port, tls)
     if name != "pagepass":
-        return {"lighttpd": lighttpd, "h2o": h2o}[name](port, tls)
+        return [*(lighttpd(port, tls) if name == "lighttpd" else h2o(port, tls))]
     flags: list[object] = ["--tls-cert", CERTIFICATE, "--tls-key", KEY] if tls else []
     flags += ["--method", variant] if variant else []
     listen = ["--listen", f"127.0.0.1:{port}", "--workers", 1]
@@ -182,9 +153,7 @@ def main() -> None:
     parser.set_defaults(rounds=9, seconds=0.3)
     options = parser.parse_args()
     options.pagepass = rig.pagepass(options.pagepass)
-    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=a"
-    made: list[object] = [*request.split(), "-out", CERTIFICATE, "-keyout", KEY]
-    subprocess.run(list(map(str, made)), check=True, capture_output=True)
+    make_certificate()
     for name in options.workloads:
         if name == "idle":
             weigh_idle(options)

@@ -11,9 +11,10 @@ from collections.abc import Callable
 
 import rig
 from rig import CLIENT_CORE, HERE, WORK, Sample, written
+from servers import CERTIFICATE, KEY, NEW_NGINX, h2o, lighttpd, make_certificate
 from workload import ROOT, Workload
 
-CERTIFICATE, KEY, LOAD = WORK / "tls.crt", WORK / "tls.key", WORK / "tls_load"
+LOAD = WORK / "tls_load"
 
 Command = Callable[[int], list[str]]
 """What starts a server on a port."""
@@ -54,43 +55,9 @@ def nginx(program: str, port: int) -> list[str]:
     return [program, "-e", "stderr", "-c", written("nginx-tls.conf", config)]
 
 
-def lighttpd(port: int) -> list[str]:
-    config = f"""
-        server.modules = ("mod_openssl")
-        server.document-root = "{ROOT}"
-        server.bind = "127.0.0.1"
-        server.port = {port}
-        server.max-keep-alive-requests = 65535
-        server.stat-cache-engine = "inotify"
-        mimetype.assign = (".bin" => "application/octet-stream")
-        ssl.engine = "enable"
-        ssl.read-ahead = "enable"
-        ssl.pemfile = "{CERTIFICATE}"
-        ssl.privkey = "{KEY}"
-        ssl.openssl.ssl-conf-cmd = ("NumTickets" => "1")\n"""
-    return ["lighttpd", "-D", "-f", written("lighttpd-tls.conf", config)]
-
-
-def h2o(port: int) -> list[str]:
-    config = f"""{{
-        "user": "nobody", "num-threads": 1,
-        "listen": {{ "host": "127.0.0.1", "port": {port}, "ssl": {{
-            "certificate-file": "{CERTIFICATE}", "key-file": "{KEY}",
-            "neverbleed": "OFF", "ocsp-update-interval": 0 }} }},
-        "hosts": {{ "localhost": {{ "paths": {{ "/": {{ "file.dir": "{ROOT}" }} }} }} }} }}"""
-    return ["h2o", "-c", written("h2o-tls.conf", config)]
-
-
 def pagepass(program: str, port: int) -> list[str]:
     flags = f"--listen 127.0.0.1:{port} --workers 1".split()
     return [program, "serve", str(ROOT), *flags, f"--tls-cert={CERTIFICATE}", f"--tls-key={KEY}"]
-
-
-def make_certificate() -> None:
-    request = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256"
-    subject = "-subj /CN=localhost -addext subjectAltName=DNS:localhost"
-    files = ["-keyout", str(KEY), "-out", str(CERTIFICATE)]
-    subprocess.run([*request.split(), *subject.split(), *files], check=True, capture_output=True)
 
 
 def race(
@@ -112,15 +79,14 @@ def race(
 
 def main() -> None:
     parser = rig.arguments(__doc__, WORKLOADS)
-    parser.add_argument("--nginx", help="a second nginx to race, such as a newer one")
     parser.add_argument("--servers", nargs="+", help="race only these")
     # A round begins with its handshakes, which must stay a small part of it.
     parser.set_defaults(rounds=7, seconds=0.8)
     args = parser.parse_args()
     peers: dict[str, Command] = {"nginx": functools.partial(nginx, "nginx")}
-    if args.nginx:
-        peers["other-nginx"] = functools.partial(nginx, args.nginx)
-    peers |= {"lighttpd": lighttpd, "h2o": h2o}
+    if NEW_NGINX:
+        peers["nginx-new"] = functools.partial(nginx, NEW_NGINX)
+    peers |= {"lighttpd": lambda port: lighttpd(port, True), "h2o": lambda port: h2o(port, True)}
     servers = peers | {"pagepass": functools.partial(pagepass, rig.pagepass(args.pagepass))}
     make_certificate()
     flags = ["-O2", "-Wall", "-Wextra", "-Werror"]

@@ -14,28 +14,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import copying
+import link
 import rig
 from copying import sh
 
 WORKLOADS = ["plain", "encrypted", "small", "link"]
-NAMESPACE, NEAR, FAR = "pagepass-copy", "198.18.7.1", "198.18.7.2"
-LINK_MBITS = 400
-
-
-@contextlib.contextmanager
-def limited_link() -> Iterator[None]:
-    """A namespace behind a veth pair, seen from this process's own new namespace."""
-    sh("ip", "netns", "add", NAMESPACE)
-    try:
-        sh("ip", "link", "add", "near", "type", "veth", "peer", "far", "netns", NAMESPACE)
-        for ip, device, address in ((["ip"], "near", NEAR), (["ip", "-n", NAMESPACE], "far", FAR)):
-            sh(*ip, "address", "add", f"{address}/24", "dev", device)
-            sh(*ip, "link", "set", device, "up")
-        shape = ["rate", f"{LINK_MBITS}mbit", "burst", "256k", "latency", "20ms"]
-        sh("tc", "qdisc", "add", "dev", "near", "root", "tbf", *shape)
-        yield
-    finally:
-        sh("ip", "netns", "delete", NAMESPACE)
 
 
 @contextlib.contextmanager
@@ -85,10 +68,10 @@ def race(workload: str, args: argparse.Namespace) -> None:
     copying.warm(source)
     scratch, serial = Path(tempfile.mkdtemp(prefix="out-", dir=base)), itertools.count()
     is_link = workload == "link"
-    host, prefix = (FAR, ["ip", "netns", "exec", NAMESPACE]) if is_link else ("127.0.0.1", [])
-    link = limited_link() if is_link else contextlib.nullcontext()
+    host, prefix = (link.FAR, link.INSIDE) if is_link else ("127.0.0.1", [])
+    network = link.limited() if is_link else contextlib.nullcontext()
 
-    with link, far_end(host, scratch, prefix) as (config, daemon):
+    with network, far_end(host, scratch, prefix) as (config, daemon):
         shell, there = f"ssh -F {config}", f"{host}:{scratch}"
         ours = [args.binary, "copy", "-qa", "-e", shell, "--remote-path", args.binary]
         commands = {
@@ -114,9 +97,7 @@ def race(workload: str, args: argparse.Namespace) -> None:
             sample = copying.timed(["sh", "-c", script])
             del sample["cpu s"]
             if is_link:
-                # A full frame of 1,514 bytes carries 1,448.
-                capacity = LINK_MBITS * 1e6 / 8 * 1448 / 1514
-                sample["% of link"] = 100 * source.stat().st_size / sample["s"] / capacity
+                sample["% of link"] = 100 * source.stat().st_size / sample["s"] / link.PAYLOAD
             if args.check:
                 copying.check(source, copy)
             if source.is_file() or args.file_system == "tmpfs":
@@ -140,7 +121,7 @@ def main() -> None:
     parser.add_argument("--keep", action="store_true", help="leave the data for another run")
     args = parser.parse_args()
     args.binary = rig.pagepass(args.pagepass)
-    copying.enter_private_network()
+    link.enter_private_network()
     try:
         for workload in args.workloads:
             race(workload, args)

@@ -1,7 +1,8 @@
-"""How each static file server is started for plain HTTP/1.1: one worker, tuned, with no log."""
+"""How each static file server is started: one worker, tuned, with no log."""
 
 import contextlib
 import os
+import subprocess
 from collections.abc import Iterator
 
 from rig import WORK, free_port, running, written
@@ -11,6 +12,14 @@ NEW_NGINX = os.environ.get("NEW_NGINX")
 """Distributions' nginx is old. The path of a current one adds it to the races."""
 
 PEERS = ["nginx", "lighttpd", "h2o"] + (["nginx-new"] if NEW_NGINX else [])
+CERTIFICATE, KEY = WORK / "tls.crt", WORK / "tls.key"
+
+
+def make_certificate() -> None:
+    request = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256"
+    subject = "-subj /CN=localhost -addext subjectAltName=DNS:localhost"
+    files = ["-keyout", str(KEY), "-out", str(CERTIFICATE)]
+    subprocess.run([*request.split(), *subject.split(), *files], check=True, capture_output=True)
 
 
 def nginx(name: str, port: int, settings: str) -> list[str]:
@@ -27,6 +36,35 @@ def nginx(name: str, port: int, settings: str) -> list[str]:
     return [program, "-e", "stderr", "-c", written(f"nginx-{port}.conf", text)]
 
 
+def lighttpd(port: int, tls: bool = False, files: int = 1) -> list[str]:
+    text = f"""
+        server.document-root = "{ROOT}"
+        server.bind = "127.0.0.1"
+        server.port = {port}
+        server.max-fds = 19000
+        server.max-keep-alive-requests = 65535
+        server.max-keep-alive-idle = 75
+        server.stat-cache-engine = "{"inotify" if files <= 12_000 else "disable"}"
+        mimetype.assign = (".bin" => "application/octet-stream")\n"""
+    secure = f"""
+        server.modules = ("mod_openssl")
+        ssl.engine = "enable"
+        ssl.read-ahead = "enable"
+        ssl.pemfile = "{CERTIFICATE}"
+        ssl.privkey = "{KEY}"
+        ssl.openssl.ssl-conf-cmd = ("NumTickets" => "1")\n"""
+    return ["lighttpd", "-D", "-f", written("lighttpd.conf", text + secure * tls)]
+
+
+def h2o(port: int, tls: bool = False) -> list[str]:
+    secure = f""", "ssl": {{ "certificate-file": "{CERTIFICATE}", "key-file": "{KEY}",
+                            "neverbleed": "OFF", "ocsp-update-interval": 0 }}"""
+    text = f"""{{ "user": "nobody", "num-threads": 1, "max-connections": 18000,
+        "listen": {{ "host": "127.0.0.1", "port": {port} {secure * tls} }},
+        "hosts": {{ "localhost": {{ "paths": {{ "/": {{ "file.dir": "{ROOT}" }} }} }} }} }}"""
+    return ["h2o", "-c", written("h2o.conf", text)]
+
+
 def command(name: str, ours: str, port: int, files: int) -> list[str]:
     """A name that is not a peer's is `pagepass`, perhaps followed by flags."""
     if name.startswith("nginx"):
@@ -34,21 +72,9 @@ def command(name: str, ours: str, port: int, files: int) -> list[str]:
         cache = "open_file_cache max=12000; open_file_cache_valid 60s;"
         return nginx(name, port, cache if files <= 12_000 else "")
     if name == "lighttpd":
-        text = f"""
-            server.document-root = "{ROOT}"
-            server.bind = "127.0.0.1"
-            server.port = {port}
-            server.max-fds = 19000
-            server.max-keep-alive-requests = 65535
-            server.max-keep-alive-idle = 75
-            server.stat-cache-engine = "{"inotify" if files <= 12_000 else "disable"}"
-            mimetype.assign = (".bin" => "application/octet-stream")\n"""
-        return ["lighttpd", "-D", "-f", written("lighttpd.conf", text)]
+        return lighttpd(port, files=files)
     if name == "h2o":
-        text = f"""{{ "user": "nobody", "num-threads": 1, "max-connections": 18000,
-            "listen": {{ "host": "127.0.0.1", "port": {port} }},
-            "hosts": {{ "localhost": {{ "paths": {{ "/": {{ "file.dir": "{ROOT}" }} }} }} }} }}"""
-        return ["h2o", "-c", written("h2o.conf", text)]
+        return h2o(port)
     flags = name.split()[1:]
     return [ours, "serve", str(ROOT), "--listen", f"127.0.0.1:{port}", "--workers", "1", *flags]
 

@@ -30,6 +30,7 @@ mod sys;
 mod units;
 mod web;
 mod wire;
+mod write;
 
 use std::process::ExitCode;
 

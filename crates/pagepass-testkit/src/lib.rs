@@ -1,6 +1,7 @@
 //! What the tests of every crate share: seeded data, visible skips, and processes that are cleaned up.
 
 mod daemon;
+pub mod http2;
 
 use std::io::Write;
 use std::process::{Command, Output};

@@ -63,7 +63,7 @@ pub use {
 pub mod page_cache;
 #[cfg(zero_copy)]
 #[doc(hidden)]
-pub use {buffer::Buffer, pipe::Pipe, queue::*};
+pub use {buffer::Buffer, pipe::Pipe, queue::*, sys::socket::set_option};
 
 /// Whether this build has the kernel's methods.
 #[doc(hidden)]

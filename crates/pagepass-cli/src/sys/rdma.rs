@@ -23,6 +23,8 @@ use sideway::ibverbs::queue_pair::{
     SetScatterGatherEntry, WorkRequestFlags,
 };
 
+use crate::failure::reason;
+
 /// A completion that is due within this time is spun for. After that the thread naps as long.
 const SPIN: Duration = Duration::from_micros(100);
 
@@ -209,7 +211,7 @@ fn choose(near: IpAddr) -> Option<(Arc<DeviceContext>, GidEntry)> {
 fn explain(error: impl Error + 'static) -> io::Error {
     let chain = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
     io::Error::other(match chain.skip(1).last() {
-        Some(cause) => format!("{error}: {cause}"),
+        Some(cause) => format!("{error}: {}", reason(&io::Error::other(cause.to_string()))),
         None => error.to_string(),
     })
 }

@@ -9,10 +9,11 @@ use pagepass::relay::Pump;
 use pagepass::{Buffer, Method, Side};
 use pagepass_tls::Receiver;
 use rustix::event::PollFlags;
-use rustix::io::{Errno, retry_on_intr};
+use rustix::io::Errno;
 
 use super::channel::End;
 use super::{ABORT, Error, MAX_PAYLOAD, PREFIX};
+use crate::write::write_all;
 
 /// How far reads go ahead among small frames, so that one call brings many.
 const READ_AHEAD: usize = 64 << 10;
@@ -236,14 +237,6 @@ impl AsFd for Reader {
     }
 }
 
-fn write_at(file: BorrowedFd, mut bytes: &[u8], mut offset: u64) -> Result<(), Error> {
-    while !bytes.is_empty() {
-        let len = match retry_on_intr(|| rustix::io::pwrite(file, bytes, offset)) {
-            Ok(0) => Err(Errno::NOSPC),
-            other => other,
-        };
-        let len = len.map_err(|errno| Error::File(errno.into()))?;
-        (bytes, offset) = (&bytes[len..], offset + len as u64);
-    }
-    Ok(())
+fn write_at(file: BorrowedFd, bytes: &[u8], offset: u64) -> Result<(), Error> {
+    write_all(file, bytes, Some(offset)).map_err(|errno| Error::File(errno.into()))
 }

@@ -253,6 +253,16 @@ fn a_scan_neither_flushes_the_cache_nor_passes_the_cap_on_watches() {
 }
 
 #[test]
+fn a_popular_file_gets_in_when_directories_have_taken_the_watches() {
+    let site = Site::new();
+    (0..40).for_each(|n| site.write(format!("{n}/a/b/c/file"), "x"));
+    let server = site.serve(&["--cache-watches", "64"]);
+    let mut client = server.connect();
+    (0..40).for_each(|n| heat(&server, &mut client, &format!("/{n}/a/b/c/file")));
+    assert!(server.metric("cache_watches") <= 64);
+}
+
+#[test]
 fn eviction_and_deletion_do_not_cut_a_transfer_and_the_file_is_then_closed() {
     let (site, content) = (Site::new(), bytes(7, 4 << 20));
     site.write("large", &content);

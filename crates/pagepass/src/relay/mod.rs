@@ -5,6 +5,7 @@
 
 pub(crate) mod ends;
 pub(crate) mod held;
+mod moved;
 mod pump;
 mod tee;
 

@@ -7,6 +7,7 @@ use rustix::io::{Errno, retry_on_intr};
 
 use super::ends::{Sink, Source, fill, is_unsupported};
 use super::held::{Chunk, Held, Place};
+use super::moved::Moved;
 use crate::{Buffer, Error, Method, Pipe, Progress, Side, Stop};
 
 /// From this size a read is worth a pipe. Below it a copy costs no more than a splice, and a
@@ -52,8 +53,7 @@ pub struct Pump {
     trusts_empty_splices: bool,
     /// What is left to read, if the length is known.
     remaining: Option<u64>,
-    spliced: u64,
-    copied: u64,
+    moved: Moved,
 }
 
 /// How one read of the source ended.
@@ -132,21 +132,17 @@ impl Pump {
 
     /// The bytes that the sink has taken.
     pub fn moved(&self) -> u64 {
-        self.spliced + self.copied
+        self.moved.total()
     }
 
     /// The bytes that the sink has taken by `method`.
     pub fn moved_by(&self, method: Method) -> u64 {
-        match method {
-            Method::Splice => self.spliced,
-            Method::ReadWrite => self.copied,
-            _ => 0,
-        }
+        self.moved.by(method)
     }
 
     /// The method that has moved the most bytes.
     pub fn method(&self) -> Method {
-        if self.spliced > self.copied { Method::Splice } else { Method::ReadWrite }
+        if self.moved.spliced > self.moved.copied { Method::Splice } else { Method::ReadWrite }
     }
 
     /// Why `splice` was given up, if it was.
@@ -257,7 +253,7 @@ impl Pump {
     /// Writes what is held, and returns whether the sink took it all.
     fn flush(&mut self, sink: BorrowedFd<'_>) -> Result<bool, Error> {
         if let Held::Pipe(pipe) = &mut self.held {
-            match self.sink.drain(sink, pipe, &mut self.spliced) {
+            match self.sink.drain(sink, pipe, &mut self.moved.spliced) {
                 Ok(()) => {}
                 Err(Errno::AGAIN) => return Ok(false),
                 Err(errno) if is_unsupported(errno) => {
@@ -270,7 +266,7 @@ impl Pump {
         if let Held::Memory { bytes, start } = &mut self.held {
             let mut rest = &bytes[*start..];
             let written = self.sink.write(sink, &mut rest);
-            self.copied += (bytes.len() - *start - rest.len()) as u64;
+            self.moved.copied += (bytes.len() - *start - rest.len()) as u64;
             *start = bytes.len() - rest.len();
             written.map_err(|errno| Error::new(Side::Sink, errno))?;
             if !rest.is_empty() {
@@ -348,7 +344,7 @@ impl Pump {
         self.note_read(bytes.len());
         let mut rest = bytes;
         let written = self.sink.write(sink, &mut rest);
-        self.copied += (bytes.len() - rest.len()) as u64;
+        self.moved.copied += (bytes.len() - rest.len()) as u64;
         self.held = Held::memory(rest.to_vec());
         written.map_err(|errno| Error::new(Side::Sink, errno))?;
         let is_last = self.trusts_short_reads && bytes.len() < asked;

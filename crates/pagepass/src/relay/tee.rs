@@ -7,6 +7,7 @@ use rustix::pipe::{SpliceFlags, tee};
 
 use super::ends::{Sink, is_unsupported};
 use super::held::{Chunk, empty};
+use super::moved::Moved;
 use crate::{Error, Method, Pipe, Side};
 
 /// Gives one more sink the bytes that a [`Pump`](super::Pump) moves, by `tee` when they are in a
@@ -41,15 +42,14 @@ pub struct Tee {
     sink: Sink,
     refuses_splice: bool,
     is_cut: bool,
-    spliced: u64,
-    copied: u64,
+    moved: Moved,
 }
 
 impl Tee {
     /// A tee that lets its sink fall `limit` bytes behind.
     pub fn new(limit: usize) -> Self {
-        let (backlog, sink) = Default::default();
-        Self { backlog, limit, sink, refuses_splice: false, is_cut: false, spliced: 0, copied: 0 }
+        let (backlog, sink, moved) = Default::default();
+        Self { backlog, limit, sink, refuses_splice: false, is_cut: false, moved }
     }
 
     /// Writes what waits and then `chunk`, and keeps what `sink` does not take.
@@ -65,7 +65,7 @@ impl Tee {
                 return this.keep(chunk);
             }
             if let Some(mut copy) = this.duplicate(chunk) {
-                match this.sink.drain(sink, &mut copy, &mut this.spliced) {
+                match this.sink.drain(sink, &mut copy, &mut this.moved.spliced) {
                     Ok(()) | Err(Errno::AGAIN) => {}
                     Err(errno) if is_unsupported(errno) => this.refuses_splice = true,
                     Err(errno) => return Err(errno.into()),
@@ -106,16 +106,12 @@ impl Tee {
 
     /// The bytes that the sink has taken.
     pub fn moved(&self) -> u64 {
-        self.spliced + self.copied
+        self.moved.total()
     }
 
     /// The bytes that the sink has taken by `method`. `tee` counts as [`Method::Splice`].
     pub fn moved_by(&self, method: Method) -> u64 {
-        match method {
-            Method::Splice => self.spliced,
-            Method::ReadWrite => self.copied,
-            _ => 0,
-        }
+        self.moved.by(method)
     }
 
     fn unless_cut(&mut self, act: impl FnOnce(&mut Self) -> io::Result<()>) -> Result<(), Error> {
@@ -161,7 +157,7 @@ impl Tee {
     fn write(&mut self, sink: BorrowedFd<'_>, bytes: &[u8]) -> io::Result<()> {
         let mut rest = bytes;
         let written = self.sink.write(sink, &mut rest);
-        self.copied += (bytes.len() - rest.len()) as u64;
+        self.moved.copied += (bytes.len() - rest.len()) as u64;
         written?;
         self.store(rest)
     }
@@ -172,7 +168,7 @@ impl Tee {
             let mut rest = front;
             let written = self.sink.write(sink, &mut rest);
             let (len, is_full) = (front.len() - rest.len(), !rest.is_empty());
-            self.copied += len as u64;
+            self.moved.copied += len as u64;
             self.backlog.drain(..len);
             if written.map(|()| is_full)? {
                 return Ok(());

@@ -13,4 +13,6 @@ pub(crate) mod map;
 #[cfg(zero_copy)]
 pub(crate) mod sigpipe;
 #[cfg(zero_copy)]
+pub(crate) mod socket;
+#[cfg(zero_copy)]
 pub(crate) mod zerocopy;

@@ -1,9 +1,10 @@
-//! `MSG_ZEROCOPY` and its completions, and the other socket options that rustix lacks.
+//! `MSG_ZEROCOPY` and its completions.
 
-use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 use libc::c_int;
+
+use super::socket::set_option;
 
 const ORIGIN_ZEROCOPY: u8 = 5;
 const CODE_COPIED: u8 = 1;
@@ -18,22 +19,6 @@ pub(crate) struct Completion {
     pub last: u32,
     /// It copied the bytes after all.
     pub copied: bool,
-}
-
-pub(crate) fn set_option(
-    socket: BorrowedFd<'_>,
-    level: c_int,
-    name: c_int,
-    value: c_int,
-) -> io::Result<()> {
-    let size = size_of_val(&value) as libc::socklen_t;
-    // SAFETY: the kernel reads `size` bytes of `value`, which outlives the call.
-    match unsafe {
-        libc::setsockopt(socket.as_raw_fd(), level, name, (&raw const value).cast(), size)
-    } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
 }
 
 /// Turns `SO_ZEROCOPY` on, and says whether sends will be numbered from 0. They will not be if it

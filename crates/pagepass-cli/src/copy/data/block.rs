@@ -123,18 +123,8 @@ pub struct Output<'a> {
 }
 
 impl Output<'_> {
-    pub fn write_all(&self, mut bytes: &[u8], mut offset: u64) -> io::Result<()> {
-        while !bytes.is_empty() {
-            let count = io::retry_on_intr(|| match self.is_stream {
-                true => io::write(self.fd, bytes),
-                false => io::pwrite(self.fd, bytes, offset),
-            })?;
-            if count == 0 {
-                return Err(Errno::NOSPC);
-            }
-            (bytes, offset) = (&bytes[count..], offset + count as u64);
-        }
-        Ok(())
+    pub fn write_all(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        crate::write::write_all(self.fd, bytes, (!self.is_stream).then_some(offset))
     }
 
     /// Gives the file its final length, which holes and padding leave open.

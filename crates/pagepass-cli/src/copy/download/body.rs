@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 
 use pagepass::relay::Pump;
 use pagepass::{Buffer, Method, Side};
-use rustix::io::{pwrite, retry_on_intr, write};
 
 use super::setback::Setback;
 use super::transfer::Transfer;
 use crate::copy::fault::Fault;
 use crate::copy::target::Incoming;
 use crate::web::Response;
+use crate::write::write_all;
 
 /// Below this, a read is cheaper than setting up a splice.
 const MIN_SLICE: u64 = 16 << 10;
@@ -104,15 +104,9 @@ impl<'a> Mover<'a> {
         let mut buffer = Buffer::take();
         let room = len.min(Buffer::SIZE as u64) as usize;
         let len = response.read(&mut buffer[..room]).map_err(broken)?;
-        let mut done = 0;
-        while done < len {
-            let (sink, rest) = (self.sink.fd(), &buffer[done..len]);
-            let written = retry_on_intr(|| match self.sink.is_stream() {
-                true => write(sink, rest),
-                false => pwrite(sink, rest, offset + done as u64),
-            });
-            done += written.map_err(|errno| unwritable(errno.into()))?;
-        }
+        let offset = (!self.sink.is_stream()).then_some(offset);
+        write_all(self.sink.fd(), &buffer[..len], offset)
+            .map_err(|errno| unwritable(errno.into()))?;
         self.transfer.count(Method::ReadWrite, len as u64);
         Ok(len as u64)
     }

@@ -15,9 +15,10 @@ use quick_cache::unsync::DefaultLifecycle;
 use quick_cache::{Equivalent, Weighter};
 use rustix::io::{Errno, Result};
 
-use super::document::{Content, Likeness, Node, is_absence, status_of, with_suffix};
+use super::document::{Likeness, Node, is_absence, status_of, with_suffix};
 use super::root::{OpenRoot, Patience};
 use super::siblings::Surveys;
+use super::variant::Content;
 use super::watch::{Fact, Trail, Watcher};
 use super::{Lane, WouldBlock};
 use crate::metrics::Handle;

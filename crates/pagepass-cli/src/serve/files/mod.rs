@@ -7,12 +7,14 @@ mod open_file;
 mod root;
 mod siblings;
 mod storage;
+mod variant;
 mod watch;
 
 pub use cache::{Cache, CacheLimits};
-pub use document::{Content, Document, Identity, Node, Variant, is_absence, status_of};
+pub use document::{Document, Node, is_absence, status_of};
 pub use open_file::{Fetched, OpenFile, dispose};
 pub use root::{OpenRoot, Patience, Root, errno_of};
+pub use variant::{Content, Identity, Variant};
 
 use std::time::{Duration, Instant};
 

@@ -12,8 +12,8 @@ use pagepass::{QueuedFile, page_cache};
 use rustix::fs::{Advice, AtFlags, StatxFlags, fadvise, statx};
 use rustix::time::{ClockId, clock_gettime};
 
-use super::document::Identity;
 use super::storage::Storage;
+use super::variant::Identity;
 use crate::reactor::Pool;
 
 /// How far ahead the page cache is probed, and how much one job loads.

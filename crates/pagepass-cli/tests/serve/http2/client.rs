@@ -8,21 +8,8 @@ use pagepass_http::http2::hpack::{Decoder, Effort, FieldList, encode_field};
 
 use crate::support::{Client, Reply, Server};
 
-pub const DATA: u8 = 0;
-pub const HEADERS: u8 = 1;
-pub const RST_STREAM: u8 = 3;
-pub const SETTINGS: u8 = 4;
-pub const PING: u8 = 6;
-pub const GOAWAY: u8 = 7;
-pub const WINDOW_UPDATE: u8 = 8;
-pub const CONTINUATION: u8 = 9;
+pub use pagepass_testkit::http2::*;
 
-pub const ACK: u8 = 1;
-pub const END_STREAM: u8 = 1;
-pub const END_HEADERS: u8 = 4;
-
-pub const INITIAL_WINDOW_SIZE: u16 = 4;
-pub const MAX_FRAME_SIZE: u16 = 5;
 /// A window that never gets in the way.
 pub const WIDE: u32 = 1 << 30;
 
