@@ -27,10 +27,13 @@ impl Token {
     /// around the token make no difference.
     pub fn read(path: &Path) -> Result<Self, Failure> {
         let mut bytes = Vec::new();
-        File::open(path)
-            .and_then(|file| file.take(MAX_FILE + 1).read_to_end(&mut bytes))
-            .map_err(|e| Failure::cannot(format_args!("read the token file {}", path.display()), e))
-            .map_err(|failure| failure.remedy(HOW_TO_MAKE))?;
+        File::open(path).and_then(|file| file.take(MAX_FILE + 1).read_to_end(&mut bytes)).map_err(
+            |error| {
+                let is_closed = error.kind() == std::io::ErrorKind::PermissionDenied;
+                Failure::cannot(format_args!("read the token file {}", path.display()), error)
+                    .remedy(if is_closed { "let this user read it" } else { HOW_TO_MAKE })
+            },
+        )?;
         Self::parse(&bytes).map_err(|fault| {
             Failure::new(format_args!("the token file {} {fault}", path.display()))
                 .remedy(HOW_TO_MAKE)

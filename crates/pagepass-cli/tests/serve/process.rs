@@ -83,6 +83,18 @@ fn a_confined_server_swaps_its_root_uploads_and_rotates_but_reaches_nothing_else
     assert_eq!(client.get("/F").body, F);
 }
 
+/// Before Linux 6.4 the size of a page can be asked of `/proc`, which the sandbox closes.
+#[test]
+fn a_confined_server_sends_a_large_file() {
+    let (site, content) = (Site::new(), bytes(1, 1 << 20));
+    site.write("large", &content);
+    let server = site.serve(&["--sandbox"]);
+    if !is_confined(&server) {
+        skip!("the kernel has no Landlock");
+    }
+    assert_same(server.get("/large", &[]).outcome().1, &content);
+}
+
 #[test]
 fn a_confined_server_takes_a_renewed_certificate() {
     need!("openssl", "curl");
