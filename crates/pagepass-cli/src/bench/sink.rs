@@ -6,16 +6,14 @@
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpStream};
-use std::sync::Arc;
 use std::time::Duration;
 
 use pagepass::Buffer;
-use rustix::event::{PollFd, PollFlags, poll};
 
 use super::pattern;
 use super::race::wrong_bytes;
 use crate::failure::{Failure, reason, say};
-use crate::net::{Address, Endpoint, Listener, loopback};
+use crate::net::{Address, Endpoint, Listener, answer_each, loopback};
 use crate::reactor::{Signal, Signals};
 
 /// Its last byte is the version.
@@ -23,8 +21,6 @@ const MAGIC: [u8; 8] = *b"PPBENCH1";
 /// The answer when a byte was wrong.
 const WRONG: u64 = u64::MAX;
 const PATIENCE: Duration = Duration::from_secs(10);
-/// More callers at once than this are turned away.
-const MOST_CALLERS: usize = 64;
 
 pub enum Sink {
     Local,
@@ -93,34 +89,16 @@ pub fn listen(address: &Address) -> Result<(), Failure> {
     }
     let (mut signals, listener) = (Signals::catch()?, Listener::bind(address)?);
     say(format_args!("listening on {}", listener.address()));
-    let accepting = std::thread::Builder::new().spawn(move || accept(&listener));
-    accepting.map_err(|error| Failure::cannot("start a thread", error))?;
+    answer_each("sink", listener, |caller| {
+        let socket = TcpStream::from(caller);
+        let peer = socket.peer_addr().map_or("a caller".into(), |peer| peer.to_string());
+        receive(socket).unwrap_or_else(|error| say(format_args!("{peer}: {}", reason(&error))));
+    })?;
     while signals.wait() != Signal::Stop {}
     Ok(())
 }
 
-fn accept(listener: &Listener) -> ! {
-    let callers = Arc::new(());
-    loop {
-        let _ = poll(&mut [PollFd::new(listener, PollFlags::IN)], None);
-        match listener.accept() {
-            Ok((socket, Some(peer))) if Arc::strong_count(&callers) <= MOST_CALLERS => {
-                let caller = Arc::clone(&callers);
-                let _ = std::thread::Builder::new().spawn(move || {
-                    if let Err(error) = receive(socket.into()) {
-                        say(format_args!("{peer}: {}", reason(&error)));
-                    }
-                    drop(caller);
-                });
-            }
-            // Out of descriptors, the listener stays readable.
-            _ => std::thread::sleep(Duration::from_millis(10)),
-        }
-    }
-}
-
 fn receive(mut socket: TcpStream) -> io::Result<()> {
-    socket.set_nonblocking(false)?;
     socket.set_read_timeout(Some(PATIENCE))?;
     let mut header = [[0; 8]; 3];
     let greeted = socket.read_exact(header.as_flattened_mut());

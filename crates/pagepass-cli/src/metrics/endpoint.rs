@@ -3,20 +3,14 @@
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::Arc;
-use std::thread::{Builder, sleep};
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::Errno;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
-use rustix::net::{SocketFlags, accept_with};
 
 use super::Page;
 use crate::failure::Failure;
+use crate::net::answer_each;
 
-/// Scrapes at one time; each has a thread.
-const MAX_CLIENTS: usize = 32;
 /// For a request to arrive, and for each write of the reply.
 const TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -25,22 +19,7 @@ pub fn serve(
     listener: impl AsFd + Send + 'static,
     render: impl Fn(&mut Page) + Send + Sync + 'static,
 ) -> Result<(), Failure> {
-    let render = Arc::new(render);
-    let thread = Builder::new().name("metrics".into()).spawn(move || {
-        loop {
-            let _ = poll(&mut [PollFd::new(&listener, PollFlags::IN)], None);
-            match accept_with(&listener, SocketFlags::CLOEXEC) {
-                Ok(client) if Arc::strong_count(&render) <= MAX_CLIENTS => {
-                    let render = Arc::clone(&render);
-                    let _ = Builder::new().spawn(move || answer(client, &*render));
-                }
-                Ok(_) | Err(Errno::AGAIN | Errno::INTR) => {}
-                // Out of descriptors: the listener stays readable, so do not spin on it.
-                Err(_) => sleep(Duration::from_millis(100)),
-            }
-        }
-    });
-    thread.map(drop).map_err(|error| Failure::cannot("start a thread", error))
+    answer_each("metrics", listener, move |client| drop(answer(client, &render)))
 }
 
 fn answer(client: OwnedFd, render: &dyn Fn(&mut Page)) -> io::Result<()> {

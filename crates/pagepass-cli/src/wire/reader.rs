@@ -147,6 +147,19 @@ impl Reader {
         Ok(&self.buffer[payload])
     }
 
+    /// Fills `buffer` with what is left of the payload, which must be as long.
+    pub fn payload_into(&mut self, buffer: &mut [u8]) -> Result<(), Error> {
+        assert_eq!(buffer.len() as u64, self.remaining);
+        let ahead = self.take(self.remaining);
+        let mut filled = ahead.len();
+        buffer[..filled].copy_from_slice(&self.buffer[ahead]);
+        while filled < buffer.len() {
+            filled += self.input.read(&mut buffer[filled..])?;
+        }
+        self.count_copied(filled);
+        Ok(())
+    }
+
     /// Writes what is left of the payload into `file` from `offset` on. If the file fails, the
     /// error is [`Error::File`], and the next [`frame`](Self::frame) skips the rest.
     pub fn payload_to_file(&mut self, file: impl AsFd, offset: u64) -> Result<(), Error> {

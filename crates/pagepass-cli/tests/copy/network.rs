@@ -92,6 +92,29 @@ fn plain_is_zero_copy_and_says_so() {
 }
 
 #[test]
+fn a_large_file_goes_around_the_receivers_page_cache_and_resumes() {
+    need!("mkfs.ext4");
+    let mut scene = scene_with("exec");
+    if !scene.mount_image("to", "ext4") {
+        skip!("cannot mount an image");
+    }
+    scene.sh("head -c 256M /dev/urandom > f; echo 'an unaligned end' >> f");
+    let [push, pull] = both_ways("--plain", "f", "to");
+    let direct = |totals: &serde_json::Value| totals["methods"]["direct"]["bytes"].as_u64();
+    assert!(direct(&scene.copy(&format!("--verify {pull}"))) > Some(200 << 20));
+    scene.sh("cmp f to/f; rm to/f; sync -f to");
+    assert_eq!(direct(&scene.copy(&format!("--method splice {pull}"))), None);
+    scene.sh("cmp f to/f; rm to/f; sync -f to");
+
+    // Under this limit a frame is not a whole number of blocks.
+    let near = Daemon::start(&mut scene.command(&format!("--rate-limit 9999999 {push}")));
+    eventually("some work is noted", || has_journal(&scene, "to"));
+    Blow::KillFar.strike(&scene, near);
+    assert!(number(&scene.copy(&pull), "resumed_bytes") > 0);
+    scene.sh("cmp f to/f");
+}
+
+#[test]
 fn kernel_tls_is_zero_copy_too() {
     if let Err(why) = pagepass_tls::kernel_support() {
         skip!("{why}");

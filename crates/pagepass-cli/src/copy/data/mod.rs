@@ -97,11 +97,12 @@ impl Engine {
 
     /// Reserves the blocks of a large file at once. That keeps it in one piece when ranges arrive
     /// out of order, and lets direct writes run side by side, which those that extend a file cannot.
-    pub fn preallocate(&self, output: &Output<'_>, len: u64) {
+    /// Returns whether it did. If there is no room, a write will say so.
+    pub fn preallocate(&self, output: &Output<'_>, len: u64) -> bool {
         let helps = || FileSystem::of(output.fd).is_some_and(|kind| PREALLOCATING.contains(&kind));
-        if len >= PIECE && !output.makes_holes && helps() {
-            // If there is no room, a write will say so.
-            let _ = fallocate(output.fd, FallocateFlags::empty(), 0, len);
-        }
+        len >= PIECE
+            && !output.makes_holes
+            && helps()
+            && fallocate(output.fd, FallocateFlags::empty(), 0, len).is_ok()
     }
 }

@@ -2,8 +2,9 @@
 
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
+use super::shortcut::{Shortcut, WORTH_IT};
 use crate::copy::data::{Cache, Engine, Mover, Output};
 use crate::copy::entry::{Name, Place};
 use crate::copy::fault::{self, Blame, Fault};
@@ -44,9 +45,24 @@ pub struct Open {
     resumed: u64,
     /// Held by a stream that splices a frame which has all arrived.
     pub turn: Mutex<()>,
+    shortcut: OnceLock<Shortcut>,
 }
 
 impl Open {
+    /// The first call reserves the file's blocks. Not sooner: thousands of files can be on offer,
+    /// and the disk need not have room for them all beside those that they replace.
+    pub fn shortcut(&self, engine: &Engine) -> &Shortcut {
+        self.shortcut.get_or_init(|| {
+            let meta = &self.incoming.slot().entry.meta;
+            let is_reserved = !meta.has_holes() && engine.preallocate(&self.output(), meta.size);
+            let is_left_to_us = engine.options.method.is_none() && self.cache == Cache::Use;
+            match is_reserved && is_left_to_us && meta.size >= WORTH_IT {
+                true => Shortcut::open(self.incoming.fd()),
+                false => Shortcut::default(),
+            }
+        })
+    }
+
     pub fn output(&self) -> Output<'_> {
         Output {
             fd: self.incoming.fd(),
@@ -105,6 +121,7 @@ impl Arrival {
                     end: 0.into(),
                     resumed,
                     turn: Mutex::default(),
+                    shortcut: OnceLock::new(),
                 })
             }
         };

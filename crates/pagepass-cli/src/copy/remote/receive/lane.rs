@@ -1,12 +1,13 @@
 //! One stream's thread: it stores the bytes that arrive, and names the files.
 
+use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::SeqCst;
 
 use pagepass::{Method, Side};
 
 use super::Receiver;
 use super::arrival::{Arrival, Open};
-use crate::copy::data::{Block, Cache, Mover};
+use crate::copy::data::{Block, Cache, Mover, Output};
 use crate::copy::fault::{Blame, Fault};
 use crate::copy::remote::Setback;
 use crate::copy::remote::frames::{self, MAX_DATA};
@@ -144,12 +145,18 @@ impl<'a> Lane<'a> {
             return Err(Error::Malformed.into());
         }
         let is_first = !file.is_counted.swap(true, SeqCst);
-        if is_first && !open.incoming.slot().entry.meta.has_holes() {
-            engine.preallocate(&output, file.size);
-        }
+        let pass = open.shortcut(engine).admit(offset, len);
+        let output = pass.as_ref().map_or(output, |pass| Output {
+            fd: pass.as_fd(),
+            cache: Cache::Bypass,
+            ..output
+        });
         let (way, spliced) = if output.cache != Cache::Use || output.makes_holes {
             let block = self.block.get_or_insert_with(|| Block::new(MAX_DATA));
-            block[..len as usize].copy_from_slice(placed.map_or_else(|| reader.payload(len), Ok)?);
+            match placed {
+                Some(bytes) => block[..bytes.len()].copy_from_slice(bytes),
+                None => reader.payload_into(&mut block[..len as usize])?,
+            }
             block.write(&output, offset, len as usize)?;
             (if placed.is_some() { Way::Rdma } else { output.cache.way() }, 0)
         } else if let Some(bytes) = placed {

@@ -5,6 +5,7 @@
 
 mod arrival;
 mod lane;
+mod shortcut;
 
 use std::collections::HashMap;
 use std::ffi::CString;
