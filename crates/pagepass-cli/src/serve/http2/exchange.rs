@@ -9,15 +9,15 @@ use pagepass_http::{Method, Status};
 use super::ledger::Ledger;
 use super::source::Source;
 use super::upload::RequestBody;
-use super::{Http2, SMALLEST_BATCH, write};
+use super::{Http2, write};
 use crate::serve::access_log::{CLIENT_LEFT, Note};
 use crate::serve::context::{Answer, Context, Done};
 use crate::serve::link::Link;
 use crate::serve::response::{Body, Queue, Response};
 
-/// A body this short, with no other stream to choose from, is framed behind its head. It delays
-/// nothing that matters, and a burst of small requests then never builds a line to be searched.
-const AT_ONCE: u64 = 4 << 10;
+/// A body of one frame, with no other stream to choose from, is framed behind its head while the
+/// batch has room. A burst of small requests then never builds a line to be searched.
+const AT_ONCE: u64 = 16 << 10;
 
 /// What is kept with a stream.
 pub struct Exchange {
@@ -121,8 +121,7 @@ impl Http2 {
         } else {
             let len = len.unwrap_or(0);
             self.session.offer(stream, len, true);
-            if len <= AT_ONCE && self.session.open_streams() == 1 && link.queued() < SMALLEST_BATCH
-            {
+            if len <= AT_ONCE && self.session.open_streams() == 1 && link.queued() < self.batch {
                 self.frame_bodies(len, link, context);
             }
         }
