@@ -205,6 +205,8 @@ EVERYONE = ["pagepass", *PEERS]
 LOGGED = f"pagepass --access-log {WORK}/access.log"
 RACES = {name: Race(partial(loads, load), "us CPU", EVERYONE) for name, load in WORKLOADS.items()}
 RACES |= {
+    # lighttpd starts to answer with errors when it is asked for this many files.
+    "200k-files": RACES["200k-files"]._replace(entrants=[n for n in EVERYONE if n != "lighttpd"]),
     "log": Race(partial(loads, WORKLOADS["4k"]), "us CPU", [LOGGED, "pagepass"]),
     "mix": Race(partial(runs, mix), "us p99", EVERYONE),
     "slow-disk": Race(partial(runs, slow_disk), "us p99", EVERYONE),
