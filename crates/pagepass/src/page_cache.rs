@@ -43,7 +43,7 @@ pub fn is_cached(file: impl AsFd, offset: u64, len: u64) -> Option<bool> {
         Ok((pages, _)) if pages <= last / page - offset / page => Some(false),
         // Pages still on their way from the disk are counted too, and the last arrives last.
         Ok(_) => readable(last).or(Some(true)),
-        // Before Linux 6.5, or another user's file.
+        // Before Linux 6.5, another user's file, or DAX.
         Err(_) => {
             samples(offset, last).map(readable).find(|&hit| hit != Some(true)).unwrap_or(Some(true))
         }

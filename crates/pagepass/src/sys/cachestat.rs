@@ -3,12 +3,20 @@
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
+use rustix::fs::{AtFlags, StatxAttributes, StatxFlags, statx};
+
 /// The same on every architecture but Alpha and MIPS, where this number gives ENOSYS.
 const SYS_CACHESTAT: libc::c_long = 451;
 
 /// Counts the range's pages that are in the page cache, and those of them that are dirty, starting
 /// no I/O. A `len` of 0 means to the end.
 pub(crate) fn cached_pages(file: BorrowedFd<'_>, offset: u64, len: u64) -> io::Result<(u64, u64)> {
+    // A DAX file has no page cache. Linux 7.3 takes the entries that stand in its place for those of
+    // evicted pages, follows one to a null pointer, and kills the calling thread.
+    let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
+    if statx(file, c"", flags, StatxFlags::empty())?.stx_attributes.contains(StatxAttributes::DAX) {
+        return Err(io::ErrorKind::Unsupported.into());
+    }
     let range = [offset, len];
     let mut counts = [0_u64; 5];
     // SAFETY: the kernel reads a `cachestat_range` (two u64) and writes a `cachestat` (five u64);
