@@ -17,13 +17,13 @@ use super::shared::Shared;
 use super::shipper::{Link, dial};
 use super::track::{Body, Chunk, Extent, Lines, Receipt, Rules, SourceId};
 use crate::net::Endpoint;
-use crate::wire::logs::{MAX_CURSOR, MAX_LIST, Reply, Request};
+use crate::wire::logs::{MAX_CHUNK, MAX_CURSOR, MAX_LIST, Reply, Request};
 use crate::wire::{self, Connection, Decoder, Encoder, Error, Writer};
 
 /// The size of an offer. Each costs a round trip, and other files wait for their turn meanwhile.
 const OFFER: u64 = 4 << 20;
-/// The size of a chunk that is copied, and the most that is not worth a round trip.
-const COPIED: u64 = 256 << 10;
+/// The most that is not worth an offer's round trip.
+const NOT_OFFERED: u64 = 256 << 10;
 /// How long an unfinished line waits for its end, so that files are rotated between lines.
 const LINE_PATIENCE: Duration = Duration::from_millis(200);
 /// How long TCP may get nowhere. Connecting again costs nothing here, and the default is 15 minutes.
@@ -44,6 +44,8 @@ pub struct CollectorLink<'a> {
     shared: &'a Shared,
     connection: Connection,
     rules: Rules,
+    /// A chunk of up to this size is read, and a larger one is offered.
+    copied: u64,
     buffer: Vec<u8>,
     in_flight: VecDeque<Receipt>,
     /// How many receipts have left `in_flight`.
@@ -62,12 +64,16 @@ impl Collector {
         let Reply::Welcome { file_size } = Reply::parse(&connection.reader.frame()?)? else {
             return Err(Error::Malformed);
         };
-        let size =
-            if self.offers(&connection.writer) { OFFER } else { COPIED }.min(file_size.max(1));
+        let (size, copied) = if self.offers(&connection.writer) {
+            (OFFER, NOT_OFFERED)
+        } else {
+            (MAX_CHUNK, MAX_CHUNK)
+        };
+        let size = size.min(file_size.max(1));
         let patience = if self.is_once { Duration::ZERO } else { LINE_PATIENCE };
         let rules = Rules { size, append_only_size: size, lines: Lines::Preferred(patience) };
         let (buffer, in_flight) = Default::default();
-        Ok(CollectorLink { shared, connection, rules, buffer, in_flight, synced: 0 })
+        Ok(CollectorLink { shared, connection, rules, copied, buffer, in_flight, synced: 0 })
     }
 
     /// Bytes that have to pass through this process anyway can be checked before they leave.
@@ -165,7 +171,7 @@ impl CollectorLink<'_> {
                     .map(|()| 0);
             }
         };
-        if extent.len() > COPIED {
+        if extent.len() > self.copied {
             self.offer(chunk, extent)?;
         } else {
             match extent.read(&mut self.buffer).map(|read| read.map(<[u8]>::len)) {
