@@ -255,10 +255,18 @@ fn a_scan_neither_flushes_the_cache_nor_passes_the_cap_on_watches() {
 #[test]
 fn a_popular_file_gets_in_when_directories_have_taken_the_watches() {
     let site = Site::new();
-    (0..40).for_each(|n| site.write(format!("{n}/a/b/c/file"), "x"));
+    let paths = |n| ["first", "second"].map(|name| format!("{n}/a/b/c/{name}"));
+    (0..40).flat_map(paths).for_each(|path| site.write(path, "x"));
     let server = site.serve(&["--cache-watches", "64"]);
     let mut client = server.connect();
-    (0..40).for_each(|n| heat(&server, &mut client, &format!("/{n}/a/b/c/file")));
+    // The first entry's weight has the directories' watches. Once it is gone, the second keeps them
+    // and weighs almost nothing.
+    for [first, second] in (0..40).map(paths) {
+        heat(&server, &mut client, &format!("/{first}"));
+        heat(&server, &mut client, &format!("/{second}"));
+        fs::remove_file(server.path(&first)).unwrap();
+        assert_eq!(client.get(&format!("/{first}")).status, 404);
+    }
     assert!(server.metric("cache_watches") <= 64);
 }
 

@@ -234,11 +234,16 @@ impl Cache {
     /// out before the cache is full. This then evicts a little. Returns whether it did.
     fn free_watches(&mut self) -> bool {
         let in_use = self.watcher.as_ref().map_or(0, Watcher::watches);
-        let before = self.entries.len();
-        if in_use + WATCHES_PER_PATH > self.limits.watches {
-            self.entries.set_capacity(self.entries.weight() / 32 * 31);
-            self.entries.set_capacity(CAPACITY);
+        if in_use + WATCHES_PER_PATH <= self.limits.watches {
+            return false;
         }
+        // Surveys hold watches too. They go last, since each costs the reading of a directory.
+        if self.entries.is_empty() {
+            return !std::mem::take(&mut self.surveys).is_empty();
+        }
+        let before = self.entries.len();
+        self.entries.set_capacity(self.entries.weight() / 32 * 31);
+        self.entries.set_capacity(CAPACITY);
         self.entries.len() < before
     }
 
