@@ -10,7 +10,8 @@ use std::task::{Context, Poll, ready};
 
 use axum::body::Bytes;
 use http_body::{Frame, SizeHint};
-use pagepass::tokio::internal::FileReader;
+use pagepass::guard::{Guard, Next, Tail, Version};
+use pagepass::tokio::internal::{FileSend, Steps};
 
 use crate::report::{Callback, Reporter};
 use crate::{Method, lock};
@@ -33,26 +34,42 @@ impl Piece {
 
 /// What is left of a body.
 pub(crate) struct Content {
-    reader: FileReader,
+    file: Arc<File>,
+    /// `None` if the file was promised never to change.
+    version: Option<Arc<Version>>,
+    /// Made by the first read.
+    steps: Option<Steps>,
     pieces: VecDeque<Piece>,
     len: u64,
     reporter: Arc<Reporter>,
 }
 
 impl Content {
-    pub fn new(file: Arc<File>, pieces: Vec<Piece>, callback: Option<Callback>) -> Self {
+    pub fn new(file: Arc<File>, version: Option<Arc<Version>>, pieces: Vec<Piece>, callback: Option<Callback>) -> Self {
         let len = pieces.iter().map(Piece::len).sum();
         let from_file = pieces.iter().filter(|piece| matches!(piece, Piece::File(_)));
         let reporter = Arc::new(Reporter::new(from_file.map(Piece::len).sum(), callback));
-        Self { reader: FileReader::new(file), pieces: pieces.into(), len, reporter }
+        Self { file, version, steps: None, pieces: pieces.into(), len, reporter }
     }
 
     pub fn len(&self) -> u64 {
         self.len
     }
 
-    pub fn file(&self) -> &Arc<File> {
-        self.reader.file()
+    /// What sends every file range to a socket, unless some were read already.
+    pub fn sender(&self) -> Option<FileSend> {
+        self.steps.is_none().then(|| FileSend::new(Arc::clone(&self.file), self.guard(Tail::Short), None))
+    }
+
+    fn guard(&self, tail: Tail) -> Guard {
+        let ranges = self.pieces.iter().filter_map(|piece| match piece {
+            Piece::File(range) => Some(range.clone()),
+            Piece::Text(_) => None,
+        });
+        match &self.version {
+            Some(version) => Guard::new(Arc::clone(version), ranges, tail),
+            None => Guard::immutable(ranges, tail),
+        }
     }
 
     pub fn reporter(&self) -> &Arc<Reporter> {
@@ -73,16 +90,20 @@ impl Content {
     }
 
     fn poll_read(&mut self, context: &mut Context<'_>) -> Poll<Option<io::Result<Bytes>>> {
-        let Some(Piece::File(range)) = self.pieces.front() else {
+        let Some(Piece::File(_)) = self.pieces.front() else {
             let Some(Piece::Text(bytes)) = self.next(0) else { return Poll::Ready(None) };
             return Poll::Ready(Some(Ok(bytes)));
         };
-        let read = ready!(self.reader.poll_read(context, range.start, range.end - range.start));
-        Poll::Ready(Some(read.map_err(io::Error::from).map(|bytes| {
-            self.next(bytes.len() as u64);
-            self.reporter.add(Method::ReadWrite, bytes.len() as u64);
-            bytes.into()
-        })))
+        let steps = match self.steps.take() {
+            Some(steps) => steps,
+            None => Steps::new(Arc::clone(&self.file), self.guard(Tail::ALL)),
+        };
+        let Next::Write(bytes) = ready!(self.steps.insert(steps).poll_next(context)).map_err(io::Error::from)? else {
+            unreachable!("a guard that lends nothing gives bytes until the ranges end");
+        };
+        self.next(bytes.len() as u64);
+        self.reporter.add(Method::ReadWrite, bytes.len() as u64);
+        Poll::Ready(Some(Ok(Bytes::from_owner(bytes))))
     }
 }
 

@@ -6,6 +6,7 @@ use axum::body::{Body, HttpBody};
 use axum::http::HeaderValue;
 use axum::http::header::{CONTENT_ENCODING, CONTENT_LENGTH, TRANSFER_ENCODING};
 use axum::response::Response;
+use pagepass::tokio::internal::FileSend;
 use pagepass_http::field;
 
 use crate::body::{Content, FileBody, Slot};
@@ -38,13 +39,15 @@ impl Claim {
     }
 
     /// Takes the content out of a body that is untouched, and that the headers frame exactly.
-    pub fn redeem(response: &mut Response) -> Option<Content> {
+    pub fn redeem(response: &mut Response) -> Option<(Content, FileSend)> {
         let slot = Self::remove_if_true(response)?.content.upgrade()?;
         let headers = response.headers();
         let mut lengths = headers.get_all(CONTENT_LENGTH).iter();
         let len = field::number(lengths.next()?.as_bytes())?;
         let is_plain = lengths.next().is_none() && !headers.contains_key(TRANSFER_ENCODING);
-        lock(&slot).take_if(|content| is_plain && content.len() == len)
+        let mut slot = lock(&slot);
+        let send = slot.as_ref().filter(|content| is_plain && content.len() == len)?.sender()?;
+        Some((slot.take()?, send))
     }
 
     /// Before a transparent layer sees the response.

@@ -26,9 +26,10 @@
 //!
 //! The bytes are the same either way, and a [`Report`] says which way they went.
 //!
-//! `sendfile` sends references to the file's pages, so overwriting a file in place can change
-//! bytes that are already queued. Replace files by renaming over them. A file that shrinks while it
-//! is sent ends the connection, short of its `Content-Length`.
+//! A complete response is one version of the file. If the file is changed in place while it is
+//! sent, the connection ends short of its `Content-Length`. For that, [`pagepass::guard`] copies at
+//! least the last 256 KiB, and all of a file that was written a moment ago, unless you promise that
+//! the file is [immutable](FileResponse::immutable).
 
 #![warn(missing_docs, missing_debug_implementations)]
 

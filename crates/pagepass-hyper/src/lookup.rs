@@ -21,6 +21,7 @@ pub(crate) struct Lookup {
     pub content_type: Option<HeaderValue>,
     pub appends_index: bool,
     pub appends_html: bool,
+    pub is_immutable: bool,
     /// By [`Coding`].
     pub precompressed: [bool; Coding::ALL.len()],
 }
@@ -34,6 +35,7 @@ impl Lookup {
             content_type: None,
             appends_index: true,
             appends_html: false,
+            is_immutable: false,
             precompressed,
         }
     }
@@ -74,7 +76,7 @@ impl Lookup {
             },
         };
         let file = self.content_type.iter().cloned().fold(file, FileResponse::content_type);
-        let mut response = file.respond_to(request);
+        let mut response = if self.is_immutable { file.immutable() } else { file }.respond_to(request);
         if let Some(coding) = coding.filter(|_| response.status().is_success()) {
             response
                 .headers_mut()

@@ -34,7 +34,7 @@ impl Report {
         self.bytes
     }
 
-    /// The method that moved them. `None` if there were none.
+    /// The cheapest method that moved any of them. `None` if there were none.
     pub fn method(&self) -> Option<Method> {
         self.method
     }
@@ -58,7 +58,8 @@ impl Reporter {
     pub fn add(&self, method: Method, bytes: u64) {
         if bytes > 0 {
             let (report, _) = &mut *lock(&self.0);
-            (report.bytes, report.method) = (report.bytes + bytes, Some(method));
+            report.bytes += bytes;
+            report.method = Some(report.method.map_or(method, |earlier| earlier.min(method)));
         }
     }
 }

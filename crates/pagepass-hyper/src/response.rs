@@ -9,6 +9,7 @@ use std::{error, fmt};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use pagepass::guard;
 use pagepass_http::conditional::{self, Validators, Verdict};
 use pagepass_http::range::{self, Multipart, Ranges, Selection};
 use pagepass_http::{Field, Request, Version, field, mime};
@@ -56,6 +57,8 @@ pub(crate) static CONDITIONS: [HeaderName; 6] = [
 #[must_use]
 pub struct FileResponse {
     file: Arc<File>,
+    /// `None` if the file was promised never to change.
+    version: Option<Arc<guard::Version>>,
     size: u64,
     /// In seconds since 1970.
     modified: u64,
@@ -97,6 +100,7 @@ impl FileResponse {
         let etag = format!("\"{size:x}-{:x}-{:x}\"", modified.as_nanos(), incarnation(metadata));
         Self {
             file,
+            version: Some(Arc::new(metadata.clone().into())),
             size,
             modified: modified.as_secs(),
             etag,
@@ -109,6 +113,11 @@ impl FileResponse {
     /// Sets `Content-Type`.
     pub fn content_type(self, content_type: HeaderValue) -> Self {
         Self { content_type, ..self }
+    }
+
+    /// Promises that the file is never written in place. Nothing is then copied or checked.
+    pub fn immutable(self) -> Self {
+        Self { version: None, ..self }
     }
 
     /// Has browsers save the file under `name`, which may be any text.
@@ -157,7 +166,7 @@ impl FileResponse {
         }
         *response.status_mut() = status;
         let pieces = if method == Method::HEAD { Vec::new() } else { pieces };
-        Claim::attach(&mut response, Content::new(self.file, pieces, self.callback));
+        Claim::attach(&mut response, Content::new(self.file, self.version, pieces, self.callback));
         response
     }
 

@@ -75,6 +75,11 @@ impl ServeDir {
         self.with(|settings| settings.lookup.appends_html = append)
     }
 
+    /// Promises that no file is written in place. Nothing is then copied or checked.
+    pub fn immutable(self) -> Self {
+        self.with(|settings| settings.lookup.is_immutable = true)
+    }
+
     /// Sends `name.gz`, if there is one, to clients that accept gzip.
     pub fn precompressed_gzip(self) -> Self {
         self.precompressed(Coding::Gzip)
@@ -188,6 +193,11 @@ impl ServeFile {
     /// Sets `Content-Type`.
     pub fn content_type(self, content_type: HeaderValue) -> Self {
         Self(self.0.with(|settings| settings.lookup.content_type = Some(content_type)))
+    }
+
+    /// As [`ServeDir::immutable`].
+    pub fn immutable(self) -> Self {
+        Self(self.0.immutable())
     }
 
     /// As [`ServeDir::precompressed_gzip`].

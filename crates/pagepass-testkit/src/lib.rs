@@ -60,6 +60,15 @@ pub fn bytes(seed: u64, len: usize) -> Vec<u8> {
     bytes
 }
 
+/// Dates a file's last write an hour back, so that it counts as at rest and its pages are lent.
+pub fn age(path: &std::path::Path) {
+    age_file(&std::fs::File::open(path).unwrap());
+}
+
+pub fn age_file(file: &std::fs::File) {
+    file.set_modified(std::time::SystemTime::now() - Duration::from_secs(3600)).unwrap();
+}
+
 /// Like `assert_eq!`, but names the first difference instead of printing megabytes.
 #[track_caller]
 pub fn assert_same(actual: &[u8], expected: &[u8]) {

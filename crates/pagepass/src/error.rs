@@ -48,6 +48,12 @@ impl Error {
         Self::new(Side::Source, cause)
     }
 
+    /// The source was written while its bytes were on their way.
+    pub(crate) fn changed() -> Self {
+        let cause = io::Error::new(io::ErrorKind::InvalidData, "it changed during the transfer");
+        Self::new(Side::Source, cause)
+    }
+
     /// A stream ended before the bytes that were promised.
     #[cfg(any(zero_copy, feature = "tokio"))]
     pub(crate) fn ended_early() -> Self {
@@ -80,7 +86,8 @@ impl Error {
         self.moved
     }
 
-    /// The cause, with its errno. A file that shrank gives [`io::ErrorKind::UnexpectedEof`].
+    /// The cause, with its errno. A file that shrank gives [`io::ErrorKind::UnexpectedEof`], and one
+    /// that was changed in another way [`io::ErrorKind::InvalidData`].
     pub fn cause(&self) -> &io::Error {
         &self.cause
     }

@@ -13,22 +13,21 @@
 //! | Copy between any two descriptors, blocking | [`copy`] | all |
 //! | Send or receive a file, or join two sockets, in async code | `tokio` (a feature) | all |
 //! | Send large buffers from memory | [`BufferSender`] | all |
-//! | Drive a transfer from your own event loop | `FileSender`, `relay` | Linux |
+//! | Drive a transfer from your own event loop | `FileSender` with [`guard`], `relay` | Linux |
 //!
 //! On systems other than Linux the same calls give the same bytes by copying. For hyper and axum,
 //! see the `pagepass-hyper` crate.
 //!
-//! **Zero-copy sends a reference, not a snapshot.** Bytes that `sendfile` or `splice` has queued
-//! are still the file's own pages, so overwriting or partly truncating the file changes what the
-//! peer receives. Replace files by renaming over them, or choose [`Method::ReadWrite`].
+//! A transfer from a file that ends without an error has delivered one version of it, even if the
+//! file is written meanwhile. [`guard`] says how, and offers that check to event loops.
 
 #![warn(missing_docs, missing_debug_implementations, unnameable_types)]
 
 pub mod copy;
 mod error;
+pub mod guard;
 mod memory;
 mod method;
-#[cfg(any(feature = "tokio", not(zero_copy)))]
 mod positioned;
 mod sys;
 #[cfg(feature = "tokio")]
@@ -63,7 +62,7 @@ pub use {
 pub mod page_cache;
 #[cfg(zero_copy)]
 #[doc(hidden)]
-pub use {buffer::Buffer, pipe::Pipe, queue::*, sys::socket::set_option};
+pub use {buffer::Buffer, pipe::Pipe, queue::*, sys::socket::{set_option, unacknowledged}};
 
 /// Whether this build has the kernel's methods.
 #[doc(hidden)]

@@ -8,7 +8,7 @@ pub(crate) fn read_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result
     std::os::unix::fs::FileExt::read_at(file, buffer, offset)
 }
 
-#[cfg(unix)]
+#[cfg(all(unix, any(feature = "tokio", not(zero_copy))))]
 pub(crate) fn write_at(file: &File, bytes: &[u8], offset: u64) -> io::Result<usize> {
     std::os::unix::fs::FileExt::write_at(file, bytes, offset)
 }

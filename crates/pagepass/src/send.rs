@@ -14,6 +14,9 @@ const WINDOW: u64 = 1 << 20;
 /// Sends ranges of one file by `sendfile`, by mmap and write, or by read and write: the first that
 /// the kernel supports for the two ends. A refusal is remembered. Linux only.
 ///
+/// It lends the file's pages and checks nothing. For a file that may change, send what a
+/// [`Guard`](crate::guard::Guard) says.
+///
 /// ```
 /// use std::{fs::File, io::Read, os::unix::net::UnixStream};
 /// use pagepass::{FileSender, Method, Stop};

@@ -38,7 +38,10 @@ pub struct Args {
     /// Move at most this much at once
     #[arg(short = 'B', long, value_name = "SIZE")]
     pub buffer_size: Option<Size>,
-    /// Read and write, so that a later change to a file cannot reach the reader
+    /// Promise that no input file changes before its reader has it, so that nothing is checked
+    #[arg(long)]
+    pub immutable: bool,
+    /// Read and write instead of splicing
     #[arg(short = 'C', long, conflicts_with = "method")]
     pub no_splice: bool,
     /// Start at this method: reflink, copy-file-range, sendfile, splice, mmap or read-write

@@ -5,11 +5,14 @@
 //! `-C`, brings the bytes into this process.
 
 use std::fs::File;
-use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::io::{self, PipeReader, PipeWriter, Read, Seek, SeekFrom, Write};
 use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
+use std::thread::sleep;
+use std::time::Instant;
 
 use pagepass::copy::{Copier, Span};
+use pagepass::guard::{Guard, Next, Tail, Version, has_drained, poll_interval};
 use pagepass::{Buffer, Method, Side};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::pipe::{SpliceFlags, fcntl_getpipe_size, tee};
@@ -41,6 +44,7 @@ pub struct Flow<'a> {
     limit: u64,
     line_end: Option<u8>,
     copies: bool,
+    is_immutable: bool,
 }
 
 struct Branch<'a> {
@@ -77,7 +81,7 @@ impl<'a> Flow<'a> {
         let mut tees: Vec<_> = outputs.iter().map(branch).collect();
         let stdout = tees.pop().expect("stdout is always an output");
         let copies = args.no_splice || start == Method::ReadWrite || line_end.is_some();
-        Self { meter, tees, stdout, lost: 0, copier, throttle, step, limit, line_end, copies }
+        Self { meter, tees, stdout, lost: 0, copier, throttle, step, limit, line_end, copies, is_immutable: args.immutable }
     }
 
     pub fn is_full(&self) -> bool {
@@ -91,10 +95,15 @@ impl<'a> Flow<'a> {
     pub fn pass(&mut self, input: File, name: &str) -> Result<(), Halt> {
         let input = Arc::new(input);
         self.meter.set_input(Some(Arc::clone(&input)));
-        let result = match (self.copies, self.tees.is_empty()) {
-            (true, _) => self.by_copy(&input),
-            (false, true) => self.straight(&input),
-            (false, false) => self.by_tee(&input),
+        let version = || Version::of(&*input).ok().filter(|version| version.describes_contents(&*input));
+        let result = if !self.copies && self.tees.is_empty() {
+            self.straight(&input)
+        } else if let Some(version) = (!self.is_immutable).then(version).flatten() {
+            self.guarded(&input, version.into())
+        } else if self.copies {
+            self.by_copy(&input, u64::MAX)
+        } else {
+            self.by_tee(&input, u64::MAX)
         };
         self.meter.set_input(None);
         result.map_err(|error| match error.side() {
@@ -126,6 +135,9 @@ impl<'a> Flow<'a> {
         if self.throttle.is_some() {
             copier = copier.without(Method::Reflink);
         }
+        if self.is_immutable {
+            copier = copier.immutable();
+        }
         let mut pace = self.pace(input, self.step);
         let copied = copier.copy_with(input, sink, span, |step| {
             self.meter.add_bytes(step.method, step.bytes);
@@ -136,16 +148,54 @@ impl<'a> Flow<'a> {
         copied.map(drop)
     }
 
-    fn by_tee(&mut self, input: &File) -> Result<(), pagepass::Error> {
-        let mut filler = self.copier.clone();
+    /// Passes one version of a file by tee or by copy, as [`Copier`] does for a single output.
+    fn guarded(&mut self, mut input: &File, version: Arc<Version>) -> Result<(), pagepass::Error> {
+        let of_input = |error| pagepass::Error::new(Side::Source, error);
+        let outputs: Vec<_> = self.tees.iter().chain([&self.stdout]).map(|branch| &branch.output.file).collect();
+        let longest = outputs.iter().map(Tail::for_sink).max_by_key(|tail| match tail {
+            Tail::Len(len) => *len,
+            _ => 0,
+        });
+        let mut at = input.stream_position().map_err(of_input)?;
+        let most = if self.line_end.is_some() { u64::MAX } else { self.room() };
+        let range = at..version.metadata().len().min(at.saturating_add(most));
+        let tail = longest.filter(|_| !self.copies).unwrap_or(Tail::ALL);
+        let mut guard = Guard::new(Arc::clone(&version), [range], tail);
+        // With enough lines passed, the rest is read only if the file has to be compared.
+        while !self.is_full() || guard.remaining() == 0 || !version.is_current(input).map_err(of_input)? {
+            match guard.next(input)? {
+                Next::Lend { len, .. } => {
+                    self.by_tee(input, len)?;
+                    at += len;
+                }
+                Next::Write(bytes) => {
+                    bytes.chunks(self.step).try_for_each(|bytes| self.write(bytes))?;
+                    at = input.seek(SeekFrom::Start(at + bytes.len() as u64)).map_err(of_input)?;
+                }
+                Next::Drain(len) => {
+                    let since = Instant::now();
+                    while !outputs.iter().all(|output| has_drained(output, len)) {
+                        sleep(poll_interval(since.elapsed()));
+                    }
+                }
+                Next::Sleep(time) => sleep(time),
+                Next::Done => break,
+            }
+        }
+        Ok(())
+    }
+
+    /// Passes up to `most` bytes.
+    fn by_tee(&mut self, input: &File, mut most: u64) -> Result<(), pagepass::Error> {
+        let mut filler = self.copier.clone().immutable();
         // `tee` cannot resume, so it must never be short: it is not, into an empty pipe as large.
         let Some((held, mut lent)) = Stage::new().zip(Stage::new()) else {
-            return self.by_copy(input);
+            return self.by_copy(input, most);
         };
         let capacity = held.capacity();
         let mut pace = self.pace(input, capacity);
         while lent.capacity() >= capacity && capacity > 0 {
-            let span = Span::at_most(self.room().min(capacity as u64));
+            let span = Span::at_most(self.room().min(most).min(capacity as u64));
             let first_step =
                 |step: pagepass::copy::Step| if step.bytes > 0 { Break(()) } else { Continue(()) };
             let len = filler.copy_with(input, &held.1, span, first_step)?.bytes();
@@ -168,30 +218,36 @@ impl<'a> Flow<'a> {
             })?;
             self.passed(len);
             pace.after(len);
+            most -= len;
         }
-        self.by_copy(input)
+        self.by_copy(input, most)
     }
 
-    fn by_copy(&mut self, mut input: &File) -> Result<(), pagepass::Error> {
-        let mut buffer = Buffer::take();
+    /// Passes up to `most` bytes.
+    fn by_copy(&mut self, input: &File, most: u64) -> Result<(), pagepass::Error> {
+        let (mut buffer, mut limited) = (Buffer::take(), input.take(most));
         while !self.is_full() {
             let most = if self.line_end.is_some() { u64::MAX } else { self.room() };
             let most = most.min(self.step.min(Buffer::SIZE) as u64) as usize;
-            let read = patiently(input, PollFlags::IN, || input.read(&mut buffer[..most]));
-            let mut rest =
-                &buffer[..read.map_err(|error| pagepass::Error::new(Side::Source, error))?];
-            if rest.is_empty() {
-                break;
+            let read = patiently(input, PollFlags::IN, || limited.read(&mut buffer[..most]));
+            match read.map_err(|error| pagepass::Error::new(Side::Source, error))? {
+                0 => break,
+                len => self.write(&buffer[..len])?,
             }
-            while !rest.is_empty() && !self.is_full() {
-                let (len, count) = self.measure(rest);
-                self.each_tee(|branch| write_all(&branch.output.file, &rest[..len]));
-                let written = write_all(&self.stdout.output.file, &rest[..len]);
-                written.map_err(|error| pagepass::Error::new(Side::Sink, error))?;
-                self.meter.add_bytes(Method::ReadWrite, len as u64);
-                self.passed(count);
-                rest = &rest[len..];
-            }
+        }
+        Ok(())
+    }
+
+    /// Gives every output as much of `bytes` as the limit allows.
+    fn write(&mut self, mut bytes: &[u8]) -> Result<(), pagepass::Error> {
+        while !bytes.is_empty() && !self.is_full() {
+            let (len, count) = self.measure(bytes);
+            self.each_tee(|branch| write_all(&branch.output.file, &bytes[..len]));
+            let written = write_all(&self.stdout.output.file, &bytes[..len]);
+            written.map_err(|error| pagepass::Error::new(Side::Sink, error))?;
+            self.meter.add_bytes(Method::ReadWrite, len as u64);
+            self.passed(count);
+            bytes = &bytes[len..];
         }
         Ok(())
     }

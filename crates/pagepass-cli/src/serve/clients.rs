@@ -15,12 +15,9 @@ static OPEN: LazyLock<Mutex<HashMap<IpAddr, usize>>> = LazyLock::new(Mutex::defa
 pub struct Ticket(IpAddr);
 
 impl Ticket {
-    /// `None` if the client has `limit` already. An IPv6 client is a /64, which is what one gets.
+    /// `None` if the client has `limit` already.
     pub fn take(client: IpAddr, limit: usize) -> Option<Self> {
-        let key = match client {
-            IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
-            IpAddr::V4(_) => client,
-        };
+        let key = owner_of(client);
         let mut open = open();
         let count = open.entry(key).or_default();
         (*count < limit).then(|| {
@@ -37,6 +34,14 @@ impl Drop for Ticket {
             Some(count @ 2..) => *count -= 1,
             _ => drop(open.remove(&self.0)),
         }
+    }
+}
+
+/// The address that stands for a client. An IPv6 client is a /64, which is what one gets.
+pub fn owner_of(client: IpAddr) -> IpAddr {
+    match client {
+        IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
+        IpAddr::V4(_) => client,
     }
 }
 

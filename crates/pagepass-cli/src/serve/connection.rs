@@ -13,6 +13,7 @@ use super::clients::{Ticket, is_trusted};
 use super::context::{Context, Done};
 use super::link::{Link, Wait};
 use super::protocol::{Next, Protocol};
+use super::stream::report_cut;
 
 /// How long a client may take to close its side, once it has acknowledged everything.
 const LINGER: Duration = Duration::from_secs(5);
@@ -82,7 +83,7 @@ impl Connection {
 
     pub fn done(&mut self, stream: u32, done: Done, context: &mut Context<'_>) -> io::Result<()> {
         match done {
-            Done::Fetched(fetched) if stream == 0 => self.link.fetched(fetched?),
+            Done::Fetched(fetched) if stream == 0 => self.link.fetched(fetched.inspect_err(|error| report_cut(error, context))?),
             done => self.protocol.done(&mut self.link, stream, done, &mut self.input, context)?,
         }
         Ok(())
@@ -96,6 +97,7 @@ impl Connection {
             link.since = now;
         }
         let limit = match link.wait {
+            Wait::Job if link.is_in_its_own_way() => timeouts.stall,
             Wait::Job => return true,
             Wait::Idle if context.local.draining => DRAIN_GRACE,
             Wait::Head if context.local.draining && self.input.is_empty() => 4 * DRAIN_GRACE,

@@ -4,15 +4,17 @@ use std::io;
 use std::sync::Arc;
 use std::time::Instant;
 
-use pagepass_http::{OwnedRequest, Request, Status};
+use pagepass_http::{Method, Request, Status};
 
 use super::access_log::{AccessLog, Note};
-use super::files::{Cache, Fetched, Files, Lane, WouldBlock};
+use super::deferred::Deferred;
+use super::files::{Cache, Fetched, Files, Patience, WouldBlock};
 use super::handler::{self, Asker, Scratch};
 use super::link::Link;
-use super::response::{Date, Producer, Queue, Response};
+use super::response::{Date, Queue, Response};
 use super::settings::Settings;
 use super::stats::Stats;
+use super::stream::{Part, Stream};
 use super::upload::Upload;
 use super::worker::{Message, Worker};
 use super::{clients, http1};
@@ -22,8 +24,6 @@ use crate::reactor::{Mailbox, Pool, Reactor, Token};
 /// Spare send queues kept per worker, and the most memory that one may hold to be kept.
 const SPARE_QUEUES: usize = 64;
 const SPARE_QUEUE_BYTES: usize = 256 << 10;
-/// The nice value of the compute lane, so that it takes only what the loops leave.
-const COMPUTE_NICE: i32 = 10;
 
 pub struct Context<'a> {
     pub reactor: &'a mut Reactor<Worker>,
@@ -49,8 +49,8 @@ pub struct Local {
 /// The threads that all workers share. Kept apart so that one kind of work cannot starve another.
 #[derive(Clone)]
 pub struct Pools {
-    disk: Pool,
-    compute: Pool,
+    pub disk: Pool,
+    pub compute: Pool,
     upload: Pool,
 }
 
@@ -65,9 +65,6 @@ pub enum Done {
     Fetched(io::Result<Fetched>),
     Received(Box<http1::Receiver>),
 }
-
-/// The next part of a streamed body, and its producer if more follow.
-pub type Part = (Box<Queue>, Option<Box<dyn Producer>>);
 
 /// Whether [`Context::answer`] could answer at once.
 #[derive(PartialEq, Eq)]
@@ -144,17 +141,18 @@ impl Context<'_> {
     pub fn answer(
         &mut self,
         request: &Request<'_>,
-        link: &Link,
+        link: &mut Link,
         stream: u32,
     ) -> (Answer, Option<Note>) {
         let (now, local) = (self.reactor.now(), &mut *self.local);
         let client = clients::behind_proxies(request, link.peer, &local.settings.trusted);
         let note = local.log.as_mut().map(|log| log.begin(Some(request), client, now));
-        let asker = Asker { client, secure: !link.transport.is_plain() };
+        link.has_written |= matches!(request.method, Method::Put | Method::Delete);
+        let mut asker = Asker::new(client, !link.transport.is_plain());
         let files = Files::Cached(&mut local.cache, now);
         match handler::answer(
             request,
-            asker,
+            &mut asker,
             &local.settings,
             files,
             &mut local.scratch,
@@ -163,10 +161,9 @@ impl Context<'_> {
             Ok(_) => (Answer::Ready, note),
             Err(WouldBlock(lane)) => {
                 local.stats.jobs.add(1);
-                let (settings, pools) = (Arc::clone(&local.settings), local.pools.clone());
+                let shared = (Arc::clone(&local.settings), local.pools.clone());
                 let reply = self.reply_to(link.token, stream);
-                Deferred { request: OwnedRequest::new(request), asker, settings, pools, reply }
-                    .start(lane);
+                Deferred::new(request, asker, link.presence(), shared, reply).begin(lane);
                 (Answer::Later, note)
             }
         }
@@ -194,12 +191,15 @@ impl Context<'_> {
         self.run(&self.local.pools.upload, token, stream, job);
     }
 
-    /// Has the next part of a streamed body made, for a [`Done::Produced`].
-    pub fn produce(&self, token: Token, stream: u32, mut producer: Box<dyn Producer>) {
-        self.on_disk(token, stream, move || {
-            let mut part = Box::<Queue>::default();
-            Done::Produced(producer.produce(&mut part).map(|more| (part, more.then_some(producer))))
-        });
+    /// Has the next part of a body made, for a [`Done::Produced`]: here, if that takes no waiting.
+    pub fn produce(&mut self, token: Token, stream: u32, body: Stream) {
+        match body.produce(self.take_queue(), Patience::Never) {
+            Ok(part) => self.reply_to(token, stream).send(Done::Produced(part)),
+            Err(body) => self.on_disk(token, stream, move || {
+                let part = body.produce(Box::default(), Patience::Wait);
+                Done::Produced(part.unwrap_or_else(|_| Err(io::ErrorKind::WouldBlock.into())))
+            }),
+        }
     }
 
     fn run(
@@ -219,53 +219,15 @@ impl Context<'_> {
     }
 }
 
-struct Reply {
+pub struct Reply {
     mailbox: Mailbox<Worker>,
     token: Token,
     stream: u32,
 }
 
 impl Reply {
-    fn send(self, done: Done) {
+    pub fn send(self, done: Done) {
         self.mailbox.send(Message::Done { token: self.token, stream: self.stream, done });
     }
 }
 
-/// A request on its way to another lane.
-struct Deferred {
-    request: OwnedRequest,
-    asker: Asker,
-    settings: Arc<Settings>,
-    pools: Pools,
-    reply: Reply,
-}
-
-impl Deferred {
-    fn start(self, lane: Lane) {
-        let pool = if lane == Lane::Compute { &self.pools.compute } else { &self.pools.disk };
-        pool.clone().run(move || self.run(lane));
-    }
-
-    fn run(self, lane: Lane) {
-        if lane == Lane::Compute && std::thread::current().name() == Some("compute") {
-            // On Linux this is per thread. Failing leaves the lane as important as the loops.
-            let _ = rustix::process::setpriority_process(None, COMPUTE_NICE);
-        }
-        let mut response = Response::new(Status::OK);
-        let result = self.request.with(|request| {
-            let files = Files::Blocking(lane);
-            handler::answer(
-                request,
-                self.asker,
-                &self.settings,
-                files,
-                &mut Scratch::default(),
-                &mut response,
-            )
-        });
-        match result {
-            Ok(upload) => self.reply.send(upload.map_or(Done::Response(response), Done::Upload)),
-            Err(WouldBlock(lane)) => self.start(lane),
-        }
-    }
-}

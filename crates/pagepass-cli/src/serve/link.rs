@@ -6,11 +6,13 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use pagepass::{Error, Progress, Stop};
+use pagepass::{Error, Progress, Side, Stop};
 
+use super::admission::Presence;
 use super::context::{Context, Done, Local};
 use super::files::Fetched;
 use super::response::Queue;
+use super::stream::report_cut;
 use super::transport::Transport;
 use crate::rate::Limiter;
 use crate::reactor::{Readiness, Token};
@@ -43,6 +45,12 @@ pub struct Link {
     pub wait: Wait,
     /// When the wait began, or last saw progress.
     pub since: Instant,
+    /// It has brought a PUT or DELETE, so what it has sent is worth reading even if it breaks.
+    pub has_written: bool,
+    /// It has broken. Requests are still read and carried out, and their responses dropped.
+    is_orphaned: bool,
+    /// Made for the first job.
+    presence: Option<Arc<Presence>>,
     /// Borrowed from the worker while there is something to send.
     queue: Option<Box<Queue>>,
     limiter: Option<Box<Limiter>>,
@@ -95,6 +103,9 @@ impl Link {
             at_end: false,
             wait: Wait::Head,
             since: now,
+            has_written: false,
+            is_orphaned: false,
+            presence: None,
             queue: None,
             limiter: rate.map(|rate| Box::new(Limiter::new(rate))),
             writable: true,
@@ -109,6 +120,33 @@ impl Link {
         self.readable |= readiness.readable;
         self.writable |= readiness.writable;
         self.read_closed |= readiness.read_closed;
+        self.presence.iter().filter(|_| self.read_closed).for_each(|presence| presence.note_finished());
+    }
+
+    /// What this connection's jobs can learn of it.
+    pub fn presence(&mut self) -> Arc<Presence> {
+        let presence = self.presence.get_or_insert_default();
+        if self.read_closed || self.at_end {
+            presence.note_finished();
+        }
+        Arc::clone(presence)
+    }
+
+    /// Whether its requests wait for a budget that its own unread responses hold.
+    pub fn is_in_its_own_way(&self) -> bool {
+        self.presence.as_ref().is_some_and(|presence| presence.share.is_in_its_own_way())
+    }
+
+    /// The socket has failed. Returns whether the connection goes on, to store what has arrived:
+    /// some uploaders close without reading a reply, which resets it.
+    pub fn orphan(&mut self) -> bool {
+        self.is_orphaned = self.has_written;
+        self.note(Readiness { readable: true, read_closed: true, ..Readiness::default() });
+        self.is_orphaned
+    }
+
+    pub fn is_orphaned(&self) -> bool {
+        self.is_orphaned
     }
 
     /// Whether a read could give anything.
@@ -124,6 +162,8 @@ impl Link {
                 self.readable = false;
                 return Ok(0);
             }
+            // The kernel reports a reset only after the bytes that came before it.
+            Err(_) if self.orphan() => 0,
             Err(error) => return Err(error),
         };
         // A short read emptied the socket, which saves the call that would end in EAGAIN.
@@ -144,7 +184,7 @@ impl Link {
 
     /// Whether the socket has taken everything.
     pub fn is_flushed(&self) -> bool {
-        self.queued() == 0 && !self.transport.wants_write()
+        self.queued() == 0 && (self.is_orphaned || !self.transport.wants_write())
     }
 
     /// Sends what this turn allows. If anything is left, the connection will be driven again: by
@@ -179,14 +219,14 @@ impl Link {
             Pause::Until(when) => now < when,
             Pause::Fetching => true,
         };
-        if !paused && self.writable && !self.is_flushed() {
+        if !paused && self.writable && !self.is_flushed() && !self.is_orphaned {
             self.pause = Pause::None;
             match self.limiter.as_ref().map_or(Ok(BUDGET), |limiter| limiter.allowance(now)) {
                 Ok(allowed) => self.send(allowed.min(BUDGET), way, context)?,
                 Err(when) => self.pause_until(when, context),
             }
         }
-        if let Some(queue) = self.queue.take_if(|queue| queue.is_empty()) {
+        if let Some(queue) = self.queue.take_if(|queue| queue.is_empty() || self.is_orphaned) {
             context.return_queue(queue);
         }
         Ok(())
@@ -202,7 +242,14 @@ impl Link {
             (self.sent, self.wait, self.since) = (self.sent + sent, Wait::Progress, now);
             self.limiter.iter_mut().for_each(|limiter| _ = limiter.spend(now, sent));
         }
-        match (result?.stop, queue.front_file()) {
+        let stop = match result {
+            Ok(progress) => progress.stop,
+            Err(error) if error.side() == Side::Source => {
+                return Err(io::Error::from(error)).inspect_err(|error| report_cut(error, context));
+            }
+            Err(error) => return if self.orphan() { Ok(()) } else { Err(error.into()) },
+        };
+        match (stop, queue.front_file()) {
             (Stop::SinkFull, _) => self.writable = false,
             (Stop::BudgetSpent, _) => {
                 // Past this turn's clock, so a second event in the turn earns no second budget.
@@ -226,7 +273,7 @@ impl Link {
     /// Takes the result of the job that [`flush`](Self::flush) started.
     pub fn fetched(&mut self, fetched: Fetched) {
         self.pause = Pause::None;
-        if let (Fetched::Read(bytes), Some(queue)) = (fetched, &mut self.queue) {
+        if let (Fetched::Read(bytes), Some(queue), false) = (fetched, &mut self.queue, self.is_orphaned) {
             queue.supply_front(bytes);
         }
     }
@@ -248,5 +295,11 @@ impl Link {
     /// Whether the client had acknowledged everything when [`is_moving`](Self::is_moving) looked.
     pub fn is_acknowledged(&self) -> bool {
         self.unacknowledged == 0
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.presence.iter().for_each(|presence| presence.note_closed());
     }
 }

@@ -1,9 +1,11 @@
 //! `pagepass serve`: the command line, and the signals that a running server obeys.
 
 mod access_log;
+mod admission;
 mod clients;
 mod connection;
 mod context;
+mod deferred;
 mod files;
 mod handler;
 mod http1;
@@ -16,6 +18,7 @@ mod response;
 mod server;
 mod settings;
 mod stats;
+mod stream;
 mod tls;
 mod transport;
 mod upload;

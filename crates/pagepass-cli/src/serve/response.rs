@@ -3,12 +3,13 @@
 use std::io;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use pagepass::SendQueue;
 use pagepass_http::{Status, field};
 use rustix::time::{ClockId, clock_gettime};
 
-use super::files::OpenFile;
+use super::files::{OpenFile, Patience};
 
 pub type Queue = SendQueue<Arc<[u8]>, Arc<OpenFile>>;
 
@@ -38,17 +39,31 @@ pub enum Body {
     #[default]
     Empty,
     Memory(Arc<[u8]>, Range<usize>),
-    /// An offset and a length.
+    /// An offset and a length, in a file that cannot change.
     File(Arc<OpenFile>, u64, u64),
     Pieces(Box<Queue>),
-    /// Of a length not known beforehand.
     Stream(Box<dyn Producer>),
 }
 
 /// Makes a body a part at a time.
 pub trait Producer: Send {
-    /// Appends the next part, and returns whether more follow. Blocks.
-    fn produce(&mut self, out: &mut Queue) -> io::Result<bool>;
+    /// The body's length before the first part, if that is known.
+    fn len(&self) -> Option<u64> {
+        None
+    }
+
+    /// Appends the next part. `None` if it has appended nothing, because it would have to wait.
+    fn produce(&mut self, out: &mut Queue, patience: Patience) -> io::Result<Option<Then>>;
+}
+
+/// What comes after a part.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Then {
+    More,
+    /// More, once at most this many of the bytes so far have yet to reach the client.
+    Drain(u64),
+    Sleep(Duration),
+    End,
 }
 
 impl Response {
@@ -94,14 +109,14 @@ impl Fields {
 }
 
 impl Body {
-    /// `None` for a stream.
+    /// `None` for a stream that does not know.
     pub fn len(&self) -> Option<u64> {
         match self {
             Self::Empty => Some(0),
             Self::Memory(_, range) => Some(range.len() as u64),
             Self::File(_, _, len) => Some(*len),
             Self::Pieces(pieces) => Some(pieces.len()),
-            Self::Stream(_) => None,
+            Self::Stream(producer) => producer.len(),
         }
     }
 

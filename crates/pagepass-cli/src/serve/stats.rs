@@ -13,6 +13,7 @@ pub struct Stats {
     pub open: Counter,
     pub refused: Counter,
     pub timeouts: Counter,
+    pub cut: Counter,
     pub cache_hits: Counter,
     pub cache_misses: Counter,
     pub cache_entries: Counter,
@@ -72,6 +73,7 @@ pub fn render(stats: &PerWorker<Stats>, workers: usize, page: &mut Page) {
     counter("serve_timeouts_total", "Connections closed for a slow request or a stall.", |stats| {
         &stats.timeouts
     });
+    counter("serve_cut_total", "Responses cut short, as a file changed or could not be read.", |stats| &stats.cut);
     counter("serve_cache_hits_total", "Lookups answered by the file cache.", |stats| {
         &stats.cache_hits
     });

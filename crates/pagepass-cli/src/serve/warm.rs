@@ -43,7 +43,9 @@ fn each_match(
     mut visit: impl FnMut(&Walk, &[u8], u64),
 ) -> rustix::io::Result<()> {
     let mut walk = Walk::new(site, &[site.prefix(), b"/"].concat())?;
-    while let Some((path, entry)) = walk.next(site)? {
+    while let Some(found) = walk.next(site).transpose() {
+        // A folder that cannot be read is passed over.
+        let Ok((path, entry)) = found else { continue };
         if let Some(size) =
             entry.size.filter(|_| settings.warm.iter().any(|glob| glob.matches(&path)))
         {

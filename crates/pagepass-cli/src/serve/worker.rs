@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use super::connection::{Connection, DRAIN_GRACE};
 use super::context::{Context, Done, Local};
+use super::files::sweep_snapshots;
 use super::http2;
 use super::link::Link;
 use super::settings::Settings;
@@ -131,7 +132,7 @@ impl Service for Worker {
         connection.link.note(readiness);
         let context = &mut Context { reactor, local: &mut self.local };
         match connection.receive(&mut self.arena[self.used..][..READ], context) {
-            Ok(0) if !readiness.failed => self.continuing.push(token),
+            Ok(0) if !readiness.failed || connection.link.orphan() => self.continuing.push(token),
             Ok(count @ 1..) => {
                 self.local.cache.suspect();
                 self.asking.push((token, self.used..self.used + count));
@@ -185,6 +186,7 @@ impl Service for Worker {
         }
         self.local.cache.sweep(reactor.now());
         http2::sweep(reactor.now());
+        sweep_snapshots();
         self.local.log.iter_mut().for_each(|log| log.flush());
     }
 

@@ -66,16 +66,20 @@ impl<S: Socket> AsyncWrite for Connection<S> {
         // is written.
         let (at, job) = match (slices.iter().position(|slice| is_marker(slice)), job) {
             (None, None) => return poll_send(context, &self.socket, slices, false),
-            (Some(at), Some(job)) if slices[at].len() as u64 == job.send.remaining() => (at, job),
+            (Some(at), Some(job)) if slices[at].len() as u64 == job.remaining => (at, job),
             _ => return Poll::Ready(Err(io::Error::other("hyper has changed a file's marker"))),
         };
         let before: usize = slices[..at].iter().map(|slice| slice.len()).sum();
         if before > 0 {
             return poll_send(context, &self.socket, &slices[..at], before <= HELD_BACK);
         }
-        let sent = ready!(job.send.poll(context, &self.socket));
-        job.reporter.add(job.send.method(), sent.as_ref().map_or_else(Error::moved, |&len| len));
-        if job.send.remaining() == 0 {
+        let mut send = crate::lock(&job.send);
+        let sent = ready!(send.poll(context, &self.socket, job.remaining));
+        let moved = sent.as_ref().map_or_else(Error::moved, |&len| len);
+        job.reporter.add(send.method(), moved);
+        drop(send);
+        job.remaining -= moved;
+        if job.remaining == 0 {
             jobs.as_mut().and_then(|jobs| jobs.pop_front());
         }
         Poll::Ready(Ok(sent? as usize))
@@ -97,6 +101,7 @@ impl<S: Socket> AsyncWrite for Connection<S> {
 #[cfg(all(test, unix))]
 #[tokio::test]
 async fn a_marker_that_was_copied_or_cut_is_never_written() {
+    use pagepass::guard::{Guard, Tail};
     use pagepass::tokio::internal::FileSend;
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -106,9 +111,10 @@ async fn a_marker_that_was_copied_or_cut_is_never_written() {
     let mut connection = Connection::new(socket, Some(Jobs::default()));
     assert!(connection.write(&marker(9)).await.is_err(), "it has no job");
 
-    let send = FileSend::new(std::fs::File::open("Cargo.toml").unwrap().into(), 0, 9, None);
+    let guard = Guard::immutable(Some(0..9), Tail::Short);
+    let send = FileSend::new(std::fs::File::open("Cargo.toml").unwrap().into(), guard, None);
     let reporter = crate::report::Reporter::new(9, None).into();
-    connection.jobs().unwrap().lock().push_back(Job { send, reporter });
+    connection.jobs().unwrap().lock().push_back(Job { send: std::sync::Mutex::new(send).into(), remaining: 9, reporter });
     assert!(connection.write(&[&b"head"[..], &marker(9)].concat()).await.is_err());
     assert!(connection.write(&marker(8)).await.is_err());
     connection.write_all(&marker(9)).await.unwrap();

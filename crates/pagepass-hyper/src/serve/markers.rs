@@ -30,7 +30,9 @@ pub(super) fn is_marker(bytes: &[u8]) -> bool {
 
 /// What one marker stands for.
 pub(super) struct Job {
-    pub send: FileSend,
+    /// Shared by the markers of one body.
+    pub send: Arc<Mutex<FileSend>>,
+    pub remaining: u64,
     pub reporter: Arc<Reporter>,
 }
 
@@ -52,14 +54,15 @@ impl fmt::Debug for Jobs {
 
 pub(super) struct MarkerBody {
     content: Content,
+    send: Arc<Mutex<FileSend>>,
     jobs: Jobs,
     /// A transparent layer's body may hold a span or a permit for as long as the response lasts.
     _replaced: Body,
 }
 
 impl MarkerBody {
-    pub fn new(content: Content, jobs: Jobs, replaced: Body) -> Self {
-        Self { content, jobs, _replaced: replaced }
+    pub fn new(content: Content, send: FileSend, jobs: Jobs, replaced: Body) -> Self {
+        Self { content, send: Arc::new(Mutex::new(send)), jobs, _replaced: replaced }
     }
 }
 
@@ -74,12 +77,10 @@ impl http_body::Body for MarkerBody {
         let bytes = self.content.next(MARKER_LEN as u64).map(|piece| match piece {
             Piece::Text(bytes) => bytes,
             Piece::File(range) => {
-                let (file, len) = (Arc::clone(self.content.file()), range.end - range.start);
-                let send = FileSend::new(file, range.start, len, None);
-                self.jobs
-                    .lock()
-                    .push_back(Job { send, reporter: Arc::clone(self.content.reporter()) });
-                marker(len as usize)
+                let (send, reporter) = (Arc::clone(&self.send), Arc::clone(self.content.reporter()));
+                let remaining = range.end - range.start;
+                self.jobs.lock().push_back(Job { send, remaining, reporter });
+                marker(remaining as usize)
             }
         });
         Poll::Ready(bytes.map(|bytes| Ok(Frame::data(bytes))))

@@ -186,10 +186,10 @@ where
         Box::pin(async move {
             let mut response = future.await?;
             if let Some(jobs) = jobs
-                && let Some(content) = Claim::redeem(&mut response)
+                && let Some((content, send)) = Claim::redeem(&mut response)
             {
                 response =
-                    response.map(|replaced| Body::new(MarkerBody::new(content, jobs, replaced)));
+                    response.map(|replaced| Body::new(MarkerBody::new(content, send, jobs, replaced)));
             }
             Ok(response)
         })

@@ -1,6 +1,7 @@
 use std::io;
 use std::ops::ControlFlow;
 
+use super::guarded::version_of;
 use super::outcome::{Halt, PerMethod};
 use super::{Copied, Descriptor, Ends, Reason, Span, Step, step};
 use crate::{Error, Method, Side};
@@ -34,8 +35,9 @@ const LONGEST_STEP: usize = 0x7fff_f000;
 /// ```
 #[derive(Clone, Debug)]
 pub struct Copier {
-    ruled_out: PerMethod<Option<Reason>>,
-    step: usize,
+    pub(super) ruled_out: PerMethod<Option<Reason>>,
+    pub(super) step: usize,
+    is_immutable: bool,
     /// Neither end is a pipe, so `splice` needs one in between.
     needs_pipe: bool,
 }
@@ -49,11 +51,13 @@ impl Default for Copier {
 impl Copier {
     /// A copier that may use every method.
     pub const fn new() -> Self {
-        Self { ruled_out: [None; Method::ALL.len()], step: DEFAULT_STEP, needs_pipe: false }
+        Self { ruled_out: [None; Method::ALL.len()], step: DEFAULT_STEP, is_immutable: false, needs_pipe: false }
     }
 
     /// Rules out `method`. To be sure that two files share no blocks, rule out both
-    /// [`Method::Reflink`] and [`Method::CopyFileRange`].
+    /// [`Method::Reflink`] and [`Method::CopyFileRange`]. Without [`Method::ReadWrite`], a change
+    /// to the source is noticed only until the call returns, though a pipe or socket holds
+    /// references for longer.
     #[must_use]
     pub const fn without(mut self, method: Method) -> Self {
         self.ruled_out[method as usize] = Some(Reason::Excluded);
@@ -71,6 +75,14 @@ impl Copier {
     #[must_use]
     pub fn only(self, method: Method) -> Self {
         Method::ALL.iter().copied().filter(|&other| other != method).fold(self, Self::without)
+    }
+
+    /// Promises that a source file does not change until its reader has the bytes, or that you
+    /// check that yourself. Nothing is then copied, held back or checked.
+    #[must_use]
+    pub const fn immutable(mut self) -> Self {
+        self.is_immutable = true;
+        self
     }
 
     /// Sets the most bytes that move between two progress calls; 16 MiB by default. A reflink
@@ -94,7 +106,8 @@ impl Copier {
     /// times a second while a non-blocking end is not ready.
     ///
     /// `progress` cancels by returning `Break`. Nothing is lost: bytes already taken from the
-    /// source are delivered first, so a second call carries on exactly.
+    /// source are delivered first, so a second call carries on exactly. Each call vouches only for
+    /// its own bytes, and only if it runs to its end.
     pub fn copy_with(
         &mut self,
         source: impl Descriptor,
@@ -104,8 +117,12 @@ impl Copier {
     ) -> Result<Copied, Error> {
         let mut ends = Ends::new(source.handle(), sink.handle(), span);
         let mut copied = Copied::default();
-        match self.descend(&mut ends, &mut copied, &mut progress) {
-            Ok(()) if span.exact && ends.remaining() > 0 && !copied.cancelled => {
+        let result = match (!self.is_immutable).then(|| version_of(&ends)).flatten() {
+            Some(version) => self.copy_version(version, &mut ends, &mut copied, &mut progress),
+            None => self.descend(&mut ends, &mut copied, &mut progress),
+        };
+        match result {
+            Ok(()) if span.exact && ends.moved() < span.len && !copied.cancelled => {
                 Err(Error::shrank().after(ends.moved()))
             }
             Ok(()) => Ok(copied),
@@ -113,27 +130,38 @@ impl Copier {
         }
     }
 
-    fn descend(
+    pub(super) fn descend(
         &mut self,
         ends: &mut Ends<'_>,
         copied: &mut Copied,
         progress: &mut dyn FnMut(Step) -> ControlFlow<()>,
     ) -> Result<(), Error> {
         for &method in Method::ALL {
-            let reason = match self.ruled_out[method as usize] {
-                Some(reason) => reason,
-                None => match self.run(method, ends, copied, progress)? {
-                    Some(reason) => self.remember(method, reason),
-                    None => return Ok(()),
-                },
-            };
-            copied.skipped[method as usize] = Some(reason);
+            if self.try_rung(method, ends, copied, progress)? {
+                return Ok(());
+            }
         }
         let message = match copied.skipped().filter(|(_, why)| *why != Reason::Excluded).last() {
             Some((method, reason)) => format!("{method} is not possible: {reason}"),
             None => "every method was turned off".to_owned(),
         };
         Err(Error::new(Side::Sink, io::Error::new(io::ErrorKind::Unsupported, message)))
+    }
+
+    /// Whether the copy is over. If not, `copied` says why `method` did not apply.
+    pub(super) fn try_rung(
+        &mut self,
+        method: Method,
+        ends: &mut Ends<'_>,
+        copied: &mut Copied,
+        progress: &mut dyn FnMut(Step) -> ControlFlow<()>,
+    ) -> Result<bool, Error> {
+        let reason = match self.ruled_out[method as usize] {
+            Some(reason) => Some(reason),
+            None => self.run(method, ends, copied, progress)?.map(|reason| self.remember(method, reason)),
+        };
+        copied.skipped[method as usize] = reason;
+        Ok(reason.is_none())
     }
 
     /// Runs one rung until the copy is over (`None`) or the rung turns out not to apply.

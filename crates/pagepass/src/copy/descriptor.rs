@@ -68,6 +68,12 @@ mod windows {
     files!(process::ChildStdin, process::ChildStdout, process::ChildStderr);
     pointers!(&T, &mut T, Box<T>, sync::Arc<T>);
 
+    impl Descriptor for Handle<'_> {
+        fn handle(&self) -> Handle<'_> {
+            *self
+        }
+    }
+
     impl Descriptor for net::TcpStream {
         fn handle(&self) -> Handle<'_> {
             Handle::Socket(self.as_socket())

@@ -38,6 +38,11 @@ impl<'a> Ends<'a> {
         self.span.len - self.moved
     }
 
+    /// Lets `len` more bytes move.
+    pub(super) fn limit(&mut self, len: u64) {
+        self.span.len = self.moved + len;
+    }
+
     pub(super) fn advance(&mut self, len: u64) {
         self.moved += len;
     }

@@ -4,16 +4,16 @@
 //! that one does not apply. A [`Copier`] adds a [`Span`], progress, cancellation and a choice of
 //! methods. On Linux, `PipeWriter` lends memory to a pipe.
 //!
-//! A regular file as the sink gets its own bytes. A pipe or socket gets *references* to a source
-//! file's pages, so a later write to that file can change what the reader sees; use
-//! [`Method::ReadWrite`](crate::Method::ReadWrite) for a snapshot. Holes are copied as zeros
-//! unless the file system clones them. Writing to a closed pipe or socket raises `SIGPIPE`, which
+//! A copy from a regular file delivers one version of it, up to the end that it had when the call
+//! began, or fails: see [`guard`](crate::guard). Holes are copied as zeros unless the file system
+//! clones them. Writing to a closed pipe or socket raises `SIGPIPE`, which
 //! Rust programs ignore by default.
 
 mod copier;
 mod descriptor;
 #[cfg(zero_copy)]
 mod ends;
+mod guarded;
 mod outcome;
 #[cfg(zero_copy)]
 mod pages;
@@ -30,7 +30,6 @@ use {ends::Ends, rungs::step};
 
 pub use copier::Copier;
 pub use descriptor::Descriptor;
-#[cfg(not(zero_copy))]
 pub(crate) use descriptor::Handle;
 pub use outcome::{Copied, Reason, Step};
 #[cfg(zero_copy)]

@@ -103,6 +103,9 @@ pub enum Reason {
     SinkOffset,
     /// It needs a pipe in between, and none was to be had.
     NoPipe,
+    /// The source is a file that was written a moment ago, or that is short enough to wait in the
+    /// sink unread. Only a copy is safe from its next change.
+    MayChange,
     /// It is used only on Linux.
     NotLinux,
 }
@@ -121,6 +124,7 @@ impl fmt::Display for Reason {
             Self::NotAFile => "the source is not a regular file",
             Self::SinkOffset => "it cannot write at an offset",
             Self::NotLinux => "it is used only on Linux",
+            Self::MayChange => "the source could change before it is read",
             Self::NoPipe => "no pipe was available",
             Self::Refused(libc::EXDEV) => "the ends are on different file systems",
             Self::Refused(libc::EOPNOTSUPP | libc::ENOTTY | libc::ENODEV) => {

@@ -2,31 +2,41 @@
 //! too, but closing the duplicate drops the process's record locks on the file.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io;
+use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
+use std::ops::Deref;
+#[cfg(not(zero_copy))]
+use std::io::{Read, Write};
 
 use crate::copy::Handle;
 
-/// Calls `act` with the descriptor as a file.
+/// A descriptor as a file, for as long as it is borrowed.
+pub(crate) struct BorrowedFile<'a>(ManuallyDrop<File>, PhantomData<Handle<'a>>);
+
+impl Deref for BorrowedFile<'_> {
+    type Target = File;
+
+    fn deref(&self) -> &File {
+        &self.0
+    }
+}
+
 #[cfg(unix)]
-pub(crate) fn with_file<T>(
-    handle: Handle<'_>,
-    act: impl FnOnce(&File) -> io::Result<T>,
-) -> io::Result<T> {
+pub(crate) fn as_file(handle: Handle<'_>) -> io::Result<BorrowedFile<'_>> {
     use std::os::fd::{AsRawFd, FromRawFd};
     // SAFETY: the borrow keeps the descriptor open, and the file is never dropped.
-    act(&ManuallyDrop::new(unsafe { File::from_raw_fd(handle.as_raw_fd()) }))
+    let file = unsafe { File::from_raw_fd(handle.as_raw_fd()) };
+    Ok(BorrowedFile(ManuallyDrop::new(file), PhantomData))
 }
 
 #[cfg(windows)]
-pub(crate) fn with_file<T>(
-    handle: Handle<'_>,
-    act: impl FnOnce(&File) -> io::Result<T>,
-) -> io::Result<T> {
+pub(crate) fn as_file(handle: Handle<'_>) -> io::Result<BorrowedFile<'_>> {
     use std::os::windows::io::{AsRawHandle, FromRawHandle};
     let Handle::File(handle) = handle else { return Err(io::ErrorKind::NotSeekable.into()) };
     // SAFETY: the borrow keeps the handle open, and the file is never dropped.
-    act(&ManuallyDrop::new(unsafe { File::from_raw_handle(handle.as_raw_handle()) }))
+    let file = unsafe { File::from_raw_handle(handle.as_raw_handle()) };
+    Ok(BorrowedFile(ManuallyDrop::new(file), PhantomData))
 }
 
 #[cfg(windows)]
@@ -36,25 +46,27 @@ fn socket(socket: std::os::windows::io::BorrowedSocket<'_>) -> ManuallyDrop<std:
     ManuallyDrop::new(unsafe { std::net::TcpStream::from_raw_socket(socket.as_raw_socket()) })
 }
 
+#[cfg(not(zero_copy))]
 pub(crate) fn read(handle: Handle<'_>, buffer: &mut [u8]) -> io::Result<usize> {
     #[cfg(windows)]
     if let Handle::Socket(borrowed) = handle {
         return socket(borrowed).read(buffer);
     }
-    with_file(handle, |mut file| file.read(buffer))
+    (&*as_file(handle)?).read(buffer)
 }
 
+#[cfg(not(zero_copy))]
 pub(crate) fn write(handle: Handle<'_>, bytes: &[u8]) -> io::Result<usize> {
     #[cfg(windows)]
     if let Handle::Socket(borrowed) = handle {
         return socket(borrowed).write(bytes);
     }
-    with_file(handle, |mut file| file.write(bytes))
+    (&*as_file(handle)?).write(bytes)
 }
 
 /// Whether `WouldBlock` from this end means that its own timeout has passed. Windows has another
 /// error for that.
-#[cfg(unix)]
+#[cfg(all(unix, not(zero_copy)))]
 pub(crate) fn is_blocking(handle: Handle<'_>) -> bool {
     // SAFETY: F_GETFL takes no argument and changes nothing.
     unsafe {

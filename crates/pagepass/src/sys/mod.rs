@@ -2,7 +2,6 @@
 
 #![allow(unsafe_code)]
 
-#[cfg(not(zero_copy))]
 pub(crate) mod borrowed;
 #[cfg(zero_copy)]
 pub(crate) mod cachestat;

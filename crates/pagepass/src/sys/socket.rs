@@ -12,3 +12,12 @@ pub fn set_option(socket: impl AsFd, level: i32, name: i32, value: i32) -> io::R
         _ => Err(io::Error::last_os_error()),
     }
 }
+
+/// The bytes written to a socket that its peer has not acknowledged (`SIOCOUTQ`). For a Unix
+/// socket, the memory that holds those that it has not read.
+pub fn unacknowledged(socket: impl AsFd) -> u64 {
+    let mut count: libc::c_int = 0;
+    // SAFETY: the kernel writes one `int` to `count`, or fails and leaves it 0.
+    unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), libc::TIOCOUTQ, &raw mut count) };
+    count.try_into().unwrap_or(0)
+}

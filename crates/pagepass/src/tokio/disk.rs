@@ -3,73 +3,22 @@
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind};
 use std::path::Path;
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
 
-use ::tokio::task::{JoinHandle, coop, spawn_blocking};
-
-use crate::positioned::read_at;
-use crate::{Error, Side};
-
-/// The most that one read gives.
-const CHUNK: u64 = 128 << 10;
-
-/// Reads one file a chunk at a time.
-#[derive(Debug)]
-pub struct FileReader {
-    file: Arc<File>,
-    job: Option<JoinHandle<io::Result<Vec<u8>>>>,
-}
-
-impl FileReader {
-    /// Reads nothing yet.
-    pub fn new(file: Arc<File>) -> Self {
-        Self { file, job: None }
-    }
-
-    /// The file.
-    pub fn file(&self) -> &Arc<File> {
-        &self.file
-    }
-
-    /// At least one of the `len` bytes at `offset`. After `Pending`, ask for the same again.
-    pub fn poll_read(
-        &mut self,
-        context: &mut Context<'_>,
-        offset: u64,
-        len: u64,
-    ) -> Poll<Result<Vec<u8>, Error>> {
-        let job = match &mut self.job {
-            Some(job) => job,
-            none => {
-                ready!(coop::poll_proceed(context)).made_progress();
-                let mut bytes = vec![0; len.min(CHUNK) as usize];
-                if let Some(len) = in_place::read(&self.file, &mut bytes, offset) {
-                    bytes.truncate(len);
-                    return Poll::Ready(Ok(bytes));
-                }
-                let file = Arc::clone(&self.file);
-                none.insert(spawn_blocking(move || {
-                    let len = read_at(&file, &mut bytes, offset)?;
-                    bytes.truncate(len);
-                    Ok(bytes)
-                }))
-            }
-        };
-        let result = ready!(Pin::new(job).poll(context)).unwrap_or_else(|error| Err(error.into()));
-        self.job = None;
-        Poll::Ready(match result {
-            Ok(bytes) if bytes.is_empty() => Err(Error::shrank()),
-            result => result.map_err(|error| Error::new(Side::Source, error)),
-        })
-    }
-}
+use ::tokio::task::spawn_blocking;
 
 /// The metadata of a regular file.
 pub async fn metadata(file: &Arc<File>) -> io::Result<Metadata> {
+    regular(any_metadata(file).await?)
+}
+
+pub(super) async fn any_metadata(file: &Arc<File>) -> io::Result<Metadata> {
+    if in_place::is_local(file) {
+        return file.metadata();
+    }
     let file = Arc::clone(file);
-    regular(spawn_blocking(move || file.metadata()).await??)
+    let learn = move || file.metadata().inspect(|metadata| in_place::learn(&file, metadata));
+    spawn_blocking(learn).await?
 }
 
 /// Opens a regular file. A directory gives `IsADirectory`, and a FIFO or a device `InvalidInput`.
@@ -92,7 +41,7 @@ pub async fn open(path: &Path) -> io::Result<(File, Metadata)> {
     spawn_blocking(open).await?
 }
 
-fn regular(metadata: Metadata) -> io::Result<Metadata> {
+pub(super) fn regular(metadata: Metadata) -> io::Result<Metadata> {
     match metadata.file_type() {
         kind if kind.is_file() => Ok(metadata),
         kind if kind.is_dir() => Err(ErrorKind::IsADirectory.into()),
@@ -103,29 +52,18 @@ fn regular(metadata: Metadata) -> io::Result<Metadata> {
 #[cfg(zero_copy)]
 mod in_place {
     use std::fs::{File, Metadata};
-    use std::io::{self, IoSliceMut};
+    use std::io;
     use std::os::unix::fs::MetadataExt;
     use std::path::Path;
     use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-    use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, fstatfs, openat2};
-    use rustix::io::{Errno, ReadWriteFlags, preadv2};
+    use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxFlags, makedev, openat2, statx};
+    use rustix::io::Errno;
 
-    /// NFS, FUSE, three kinds of SMB, 9P, Ceph, AFS and Lustre. Their opens wait for a server even
-    /// when the name is cached, which `RESOLVE_CACHED` does not prevent.
-    const REMOTE: [u32; 9] = [
-        0x6969,
-        0x6573_5546,
-        0x517b,
-        0xff53_4d42,
-        0xfe53_4d42,
-        0x0102_1997,
-        0x00c3_6400,
-        0x6b41_4653,
-        0x0bd0_0bd0,
-    ];
+    use crate::guard::storage::{Patience, Storage};
 
-    /// Off for good once a remote file is met, or the kernel refuses the call (before 5.12).
+    /// Off for good once the kernel refuses the call (before 5.12), or a remote file is met: its
+    /// open waits for a server even when the name is cached.
     static IS_OFF: AtomicBool = AtomicBool::new(false);
     /// The device last seen to be local. While it is 0, nothing is known and the pool opens.
     static LOCAL: AtomicU64 = AtomicU64::new(0);
@@ -152,20 +90,16 @@ mod in_place {
         if metadata.dev() == LOCAL.load(Relaxed) || IS_OFF.load(Relaxed) {
             return;
         }
-        match fstatfs(file) {
-            Ok(system) if !REMOTE.contains(&(system.f_type as u32)) => {
-                LOCAL.store(metadata.dev(), Relaxed)
-            }
-            _ => IS_OFF.store(true, Relaxed),
+        match Storage::of(file, metadata, Patience::Wait) {
+            Ok(Storage::Remote) | Err(_) => IS_OFF.store(true, Relaxed),
+            Ok(_) => LOCAL.store(metadata.dev(), Relaxed),
         }
     }
 
-    /// `None` unless some bytes are cached. A 0 is not believed: Linux 5.9 and 5.10 give it for a miss.
-    pub fn read(file: &File, buffer: &mut [u8], offset: u64) -> Option<usize> {
-        // To preadv2, an offset of -1 means the file's position.
-        i64::try_from(offset).ok()?;
-        let read = preadv2(file, &mut [IoSliceMut::new(buffer)], offset, ReadWriteFlags::NOWAIT);
-        read.ok().filter(|&len| len > 0)
+    /// Whether the file is known to be on a local device. Never waits.
+    pub fn is_local(file: &File) -> bool {
+        let status = statx(file, c"", AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC, StatxFlags::empty());
+        status.is_ok_and(|status| makedev(status.stx_dev_major, status.stx_dev_minor) == LOCAL.load(Relaxed))
     }
 }
 
@@ -179,7 +113,7 @@ mod in_place {
 
     pub fn learn(_: &File, _: &Metadata) {}
 
-    pub fn read(_: &File, _: &mut [u8], _: u64) -> Option<usize> {
-        None
+    pub fn is_local(_: &File) -> bool {
+        false
     }
 }

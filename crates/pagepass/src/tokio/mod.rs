@@ -31,6 +31,8 @@ mod duplex;
 mod receive;
 mod send;
 mod socket;
+mod steps;
+mod timer;
 mod transfer;
 
 use std::fs::File;
@@ -48,19 +50,24 @@ pub use transfer::Transfer;
 /// For `pagepass-hyper`. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use super::disk::{FileReader, metadata, open};
+    pub use super::disk::{metadata, open};
+    pub use super::steps::Steps;
     pub use super::send::FileSend;
     pub use super::socket::{poll_send, tune};
 }
 
-/// Sends a range of a file, by `sendfile`. The file's position is not used. A range with no end
-/// stops at the size that the file has when the call starts.
+/// Sends a range of one version of a file, by `sendfile`. The file's position is not used. A range
+/// with no end stops at the size that the file has when the call starts.
+///
+/// The last 8 MiB or so are copied, so that the call need not wait for the peer to read: see
+/// [`guard`](crate::guard). [`Transfer::immutable`] and [`Transfer::peer_reads`] copy less.
 ///
 /// For a `tokio::fs::File`, pass `file.into_std().await`.
 ///
 /// # Errors
 ///
-/// A file that ends before the range does is an error of the source; it is never padded.
+/// A file that ends before the range does is an error of the source; it is never padded. So is a
+/// file that is changed meanwhile, and the peer is then at least one byte short.
 ///
 /// # Cancelling
 ///

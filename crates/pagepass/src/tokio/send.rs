@@ -2,42 +2,54 @@
 
 use std::fs::File;
 use std::io::{self, IoSlice};
+use std::ops::Range;
 use std::sync::Arc;
+use std::time::Instant;
 use std::task::{Context, Poll, ready};
 
-use super::disk::FileReader;
 use super::socket::poll_send;
+use super::steps::Steps;
 use super::{Socket, give_way};
+use crate::guard::{Guard, Next, Tail};
 use crate::{Error, Method, Side};
 
 /// Sent between two yields, and looked for in the page cache at a time.
 const WINDOW: u64 = 2 << 20;
 
-/// A file range on its way to a socket.
+/// Ranges of a file on their way to a socket.
 #[derive(Debug)]
 pub struct FileSend {
-    reader: FileReader,
-    offset: u64,
+    steps: Steps,
+    task: Task,
     remaining: u64,
     since_yield: u64,
-    /// Read from `offset` on, and sent up to `taken`.
-    chunk: Vec<u8>,
-    taken: usize,
+    /// Of the last bytes that were sent.
+    method: Method,
     #[cfg(zero_copy)]
-    kernel: Option<kernel::Sender>,
+    kernel: kernel::Sender,
+}
+
+/// What the guard last asked for, as far as it is not done.
+#[derive(Debug)]
+#[cfg_attr(not(zero_copy), expect(dead_code))]
+enum Task {
+    None,
+    Lend(Range<u64>),
+    /// Sent up to this index.
+    Write(Arc<[u8]>, usize),
+    Drain(u64, Instant),
 }
 
 impl FileSend {
-    /// `method` is where the ladder starts.
-    #[cfg_attr(not(zero_copy), expect(unused_variables))]
-    pub fn new(file: Arc<File>, offset: u64, len: u64, method: Option<Method>) -> Self {
+    /// Lent ranges try `method` first.
+    pub fn new(file: Arc<File>, guard: Guard, method: Option<Method>) -> Self {
+        let copies = !crate::ZERO_COPY || method == Some(Method::ReadWrite);
         Self {
-            reader: FileReader::new(file),
-            offset,
-            remaining: len,
+            remaining: guard.remaining(),
+            steps: Steps::new(file, if copies { guard.with_tail(Tail::ALL) } else { guard }),
+            task: Task::None,
             since_yield: 0,
-            chunk: Vec::new(),
-            taken: 0,
+            method: Method::ReadWrite,
             #[cfg(zero_copy)]
             kernel: kernel::Sender::new(method.unwrap_or(Method::Sendfile)),
         }
@@ -48,29 +60,26 @@ impl FileSend {
         self.remaining
     }
 
-    /// The method in use.
+    /// The method by which the last bytes were sent.
     pub fn method(&self) -> Method {
-        #[cfg(zero_copy)]
-        if let Some(kernel) = &self.kernel {
-            return kernel.method();
-        }
-        Method::ReadWrite
+        self.method
     }
 
-    /// Sends at least one byte of what remains, and returns how many.
+    /// Sends from one to `limit` bytes of what remains, and returns how many.
     pub fn poll(
         &mut self,
         context: &mut Context<'_>,
         sink: &impl Socket,
+        limit: u64,
     ) -> Poll<Result<u64, Error>> {
         let sent = if self.since_yield < WINDOW {
-            self.poll_some(context, sink)
+            self.poll_some(context, sink, limit.min(WINDOW - self.since_yield))
         } else {
             give_way(context)
         };
         match sent {
             Poll::Ready(Ok(len)) => {
-                (self.offset, self.remaining) = (self.offset + len, self.remaining - len);
+                self.remaining -= len;
                 self.since_yield += len;
             }
             _ => self.since_yield = 0,
@@ -82,39 +91,51 @@ impl FileSend {
         &mut self,
         context: &mut Context<'_>,
         sink: &impl Socket,
+        limit: u64,
     ) -> Poll<Result<u64, Error>> {
-        #[cfg(zero_copy)]
-        if let Some(kernel) = &mut self.kernel {
-            let range = self.offset..self.offset.saturating_add(self.remaining);
-            return kernel.poll(
-                context,
-                self.reader.file(),
-                sink,
-                range,
-                WINDOW - self.since_yield,
-            );
+        loop {
+            self.task = match &mut self.task {
+                #[cfg(zero_copy)]
+                Task::Lend(range) if !range.is_empty() => {
+                    self.steps.glance()?;
+                    let sent = ready!(self.kernel.poll(context, self.steps.file(), sink, range.clone(), limit));
+                    range.start += sent.as_ref().map_or(0, |&len| len);
+                    self.method = self.kernel.method();
+                    return Poll::Ready(sent);
+                }
+                Task::Write(bytes, taken) if *taken < bytes.len() => {
+                    let len = (bytes.len() - *taken).min(limit as usize);
+                    let sent = match ready!(poll_send(context, sink, &[IoSlice::new(&bytes[*taken..][..len])], false)) {
+                        Ok(0) => Err(io::ErrorKind::WriteZero.into()),
+                        sent => sent,
+                    };
+                    let sent = sent.map_err(|error| Error::new(Side::Sink, error))?;
+                    (*taken, self.method) = (*taken + sent, Method::ReadWrite);
+                    return Poll::Ready(Ok(sent as u64));
+                }
+                #[cfg(zero_copy)]
+                Task::Drain(len, since) if !crate::guard::has_drained(sink.fd(), *len) => {
+                    super::timer::wake_after(crate::guard::poll_interval(since.elapsed()), context);
+                    return Poll::Pending;
+                }
+                task => {
+                    *task = Task::None;
+                    match ready!(self.steps.poll_next(context))? {
+                        Next::Lend { offset, len } => Task::Lend(offset..offset + len),
+                        Next::Write(bytes) => Task::Write(bytes, 0),
+                        Next::Drain(len) => Task::Drain(len, Instant::now()),
+                        Next::Sleep(_) | Next::Done => return Poll::Ready(Ok(0)),
+                    }
+                }
+            };
         }
-        if self.taken == self.chunk.len() {
-            self.chunk = ready!(self.reader.poll_read(context, self.offset, self.remaining))?;
-            self.taken = 0;
-        }
-        let slices = [IoSlice::new(&self.chunk[self.taken..])];
-        Poll::Ready(match ready!(poll_send(context, sink, &slices, false)) {
-            Ok(0) => Err(Error::new(Side::Sink, io::ErrorKind::WriteZero)),
-            Ok(len) => {
-                self.taken += len;
-                Ok(len as u64)
-            }
-            Err(error) => Err(Error::new(Side::Sink, error)),
-        })
     }
 }
 
 #[cfg(zero_copy)]
 mod kernel {
-    use std::ops::Range;
     use std::pin::Pin;
-    use std::time::{Duration, Instant};
+    use std::time::Duration;
 
     use ::tokio::io::Interest;
     use ::tokio::task::{JoinHandle, spawn_blocking};
@@ -130,19 +151,14 @@ mod kernel {
     #[derive(Debug)]
     pub struct Sender {
         sender: FileSender,
-        /// Where the cached bytes end, and when they were seen.
-        cached: Option<(u64, Instant)>,
+        /// The bytes that were seen in the cache, and when.
+        cached: Option<(Range<u64>, Instant)>,
         loading: Option<JoinHandle<io::Result<()>>>,
     }
 
     impl Sender {
-        pub fn new(method: Method) -> Option<Self> {
-            let sender = FileSender::starting_at(method);
-            (sender.method() != Method::ReadWrite).then_some(Self {
-                sender,
-                cached: None,
-                loading: None,
-            })
+        pub fn new(method: Method) -> Self {
+            Self { sender: FileSender::starting_at(method), cached: None, loading: None }
         }
 
         pub fn method(&self) -> Method {
@@ -187,13 +203,9 @@ mod kernel {
             file: &Arc<File>,
             range: Range<u64>,
         ) -> Poll<io::Result<u64>> {
-            match self.cached {
-                Some((end, seen)) if end > range.start && seen.elapsed() < TRUST => {
-                    return Poll::Ready(Ok(end));
-                }
-                // No file is this long.
-                _ if range.is_empty() => {
-                    return Poll::Ready(Err(io::ErrorKind::InvalidInput.into()));
+            match &self.cached {
+                Some((cached, seen)) if cached.contains(&range.start) && seen.elapsed() < TRUST => {
+                    return Poll::Ready(Ok(cached.end.min(range.end)));
                 }
                 _ => self.cached = None,
             }
@@ -207,7 +219,7 @@ mod kernel {
                 self.loading = None;
                 loaded??;
             }
-            self.cached = Some((offset + len, Instant::now()));
+            self.cached = Some((offset..offset + len, Instant::now()));
             Poll::Ready(Ok(offset + len))
         }
     }

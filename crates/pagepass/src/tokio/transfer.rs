@@ -9,6 +9,7 @@ use super::duplex::Direction;
 use super::send::FileSend;
 use super::{Socket, disk, receive};
 use crate::copy::Copied;
+use crate::guard::{Guard, Tail, Version};
 use crate::{Error, Method, Side};
 
 /// The calls of this module with byte counts that can be read while they run, and after they were
@@ -33,6 +34,9 @@ use crate::{Error, Method, Side};
 #[derive(Clone, Debug, Default)]
 pub struct Transfer {
     method: Option<Method>,
+    is_immutable: bool,
+    #[cfg_attr(not(zero_copy), expect(dead_code))]
+    peer_reads: bool,
     counts: [Arc<Counts>; 2],
 }
 
@@ -61,10 +65,22 @@ impl Transfer {
     }
 
     /// Uses `method` for every size or, where it does not apply, the next that does.
-    /// [`Method::ReadWrite`] sends a snapshot of a file that may be overwritten meanwhile.
     #[must_use]
     pub fn starting_at(self, method: Method) -> Self {
         Self { method: Some(method), ..self }
+    }
+
+    /// Promises that a file does not change until the peer has it. Nothing is then copied or checked.
+    #[must_use]
+    pub fn immutable(self) -> Self {
+        Self { is_immutable: true, ..self }
+    }
+
+    /// Promises that the peer reads while a file is sent, so that the call may wait for it. Only a
+    /// [short tail](Tail::Short) is then copied.
+    #[must_use]
+    pub fn peer_reads(self) -> Self {
+        Self { peer_reads: true, ..self }
     }
 
     /// What has moved so far from source to sink, or from `a` to `b`.
@@ -85,18 +101,27 @@ impl Transfer {
         range: impl RangeBounds<u64>,
     ) -> Result<Copied, Error> {
         let (file, (offset, len)) = (source.into(), offset_and_len(range)?);
+        let of_source = |error| Error::new(Side::Source, error);
+        let metadata = disk::any_metadata(&file).await.map_err(of_source)?;
         let len = match len {
             Some(len) => len,
             None => {
-                let metadata =
-                    disk::metadata(&file).await.map_err(|error| Error::new(Side::Source, error))?;
-                metadata.len().checked_sub(offset).ok_or_else(Error::shrank)?
+                let size = disk::regular(metadata.clone()).map_err(of_source)?.len();
+                size.checked_sub(offset).ok_or_else(Error::shrank)?
             }
         };
-        let (mut send, mut copied) =
-            (FileSend::new(file, offset, len, self.method), Copied::default());
+        #[cfg(zero_copy)]
+        let tail = if self.peer_reads { Tail::Short } else { Tail::for_sink(sink.fd()) };
+        #[cfg(not(zero_copy))]
+        let tail = Tail::ALL;
+        let range = std::iter::once(offset..offset + len);
+        let guard = match self.is_immutable || !metadata.is_file() {
+            true => Guard::immutable(range, tail),
+            false => Guard::new(Version::from(metadata), range, tail),
+        };
+        let (mut send, mut copied) = (FileSend::new(file, guard, self.method), Copied::default());
         while send.remaining() > 0 {
-            let result = poll_fn(|context| send.poll(context, sink)).await;
+            let result = poll_fn(|context| send.poll(context, sink, u64::MAX)).await;
             let (before, bytes) =
                 (copied.bytes(), result.as_ref().map_or_else(Error::moved, |&bytes| bytes));
             self.counts[0].add(send.method(), bytes);

@@ -38,8 +38,8 @@ impl Entry {
 
 /// The entries at `path`, a URL path that ends in `/`, by name. It leaves out whatever a GET would
 /// not find: hidden names, links that lead outside, and places that another site has taken over.
-/// E2BIG beyond [`MOST_ENTRIES`].
-pub fn entries(root: &OpenRoot, site: &Site, path: &[u8]) -> Result<Vec<Entry>> {
+/// E2BIG beyond `most`.
+pub fn entries(root: &OpenRoot, site: &Site, path: &[u8], most: usize) -> Result<Vec<Entry>> {
     let mut directory = Dir::new(with_descriptors(|| root.directory(site.inside(path)))?)?;
     let mut entries = Vec::new();
     while let Some(found) = directory.read().transpose()? {
@@ -51,20 +51,27 @@ pub fn entries(root: &OpenRoot, site: &Site, path: &[u8]) -> Result<Vec<Entry>> 
         let status = statat(directory.fd()?, name, AtFlags::SYMLINK_NOFOLLOW).and_then(|status| {
             let is_link = FileType::from_raw_mode(status.st_mode).is_symlink();
             if is_link {
+                // A link into a folder that may not be searched is as good as broken.
                 with_descriptors(|| root.status(&[site.inside(path), name].concat()))
+                    .map_err(|errno| if errno == Errno::ACCESS { Errno::NOENT } else { errno })
             } else {
                 Ok(status)
             }
         });
         match status {
-            Ok(_) if entries.len() == MOST_ENTRIES => return Err(Errno::TOOBIG),
+            Ok(_) if entries.len() == most => return Err(Errno::TOOBIG),
             Ok(status) => entries.extend(Entry::new(name, &status)),
-            Err(errno) if super::is_absence(errno) => {}
+            Err(errno) if is_gone(errno) => {}
             Err(errno) => return Err(errno),
         }
     }
     entries.sort_unstable_by(|a, b| a.name.cmp(&b.name));
     Ok(entries)
+}
+
+/// Whether the error means that nothing is there, rather than that it cannot be had.
+pub fn is_gone(errno: Errno) -> bool {
+    matches!(errno, Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::XDEV | Errno::NXIO)
 }
 
 /// Goes through a tree, each directory before what it holds.
@@ -74,10 +81,22 @@ pub struct Walk {
     levels: Vec<Level>,
 }
 
+type Found = (Vec<u8>, Entry);
+
 struct Level {
     path: Vec<u8>,
     id: (u64, u64),
     rest: std::vec::IntoIter<Entry>,
+    /// The memory that its entries took.
+    bytes: u64,
+}
+
+impl Level {
+    fn read(root: &OpenRoot, site: &Site, path: &[u8], id: (u64, u64)) -> Result<Self> {
+        let entries = entries(root, site, path, MOST_ENTRIES)?;
+        let bytes = entries.iter().map(|entry| (size_of::<Entry>() + entry.name.len()) as u64).sum();
+        Ok(Self { path: path.into(), id, rest: entries.into_iter(), bytes })
+    }
 }
 
 impl Walk {
@@ -85,12 +104,16 @@ impl Walk {
     pub fn new(site: &Site, path: &[u8]) -> Result<Self> {
         let root = with_descriptors(|| site.root.open(Patience::Wait))?;
         let top = Entry::new(b"", &root.status(site.inside(path))?).ok_or(Errno::NOTDIR)?;
-        let rest = entries(&root, site, path)?.into_iter();
-        Ok(Self { root, levels: vec![Level { path: path.into(), id: top.id, rest }] })
+        Ok(Self { levels: vec![Level::read(&root, site, path, top.id)?], root })
     }
 
-    /// The next entry and its URL path, which for a directory ends in `/`.
-    pub fn next(&mut self, site: &Site) -> Result<Option<(Vec<u8>, Entry)>> {
+    /// The memory that it holds.
+    pub fn bytes(&self) -> u64 {
+        self.levels.iter().map(|level| level.bytes).sum()
+    }
+
+    /// The next entry and its URL path, which for a directory ends in `/`. An error names its path.
+    pub fn next(&mut self, site: &Site) -> std::result::Result<Option<Found>, (Vec<u8>, Errno)> {
         while let Some(level) = self.levels.last_mut() {
             let Some(entry) = level.rest.next() else {
                 self.levels.pop();
@@ -103,14 +126,10 @@ impl Walk {
                 if self.levels.iter().any(|level| level.id == entry.id) {
                     continue;
                 }
-                match entries(&self.root, site, &path) {
-                    Ok(rest) => self.levels.push(Level {
-                        path: path.clone(),
-                        id: entry.id,
-                        rest: rest.into_iter(),
-                    }),
-                    Err(errno) if super::is_absence(errno) => continue,
-                    Err(errno) => return Err(errno),
+                match Level::read(&self.root, site, &path, entry.id) {
+                    Ok(level) => self.levels.push(level),
+                    Err(errno) if is_gone(errno) => continue,
+                    Err(errno) => return Err((path, errno)),
                 }
             }
             return Ok(Some((path, entry)));

@@ -17,9 +17,8 @@ use super::storage::Storage;
 use super::variant::{Content, Identity, Variant};
 use crate::serve::settings::Site;
 
-/// A sibling this many seconds older than its file was made from an earlier version. The slack is
-/// for checkouts, which write the two in any order, and for tools that round the time they copy.
-const SIBLING_SLACK: i64 = 2;
+/// Gives an uploaded page an origin of its own, so that it can neither read the site nor write to it.
+const SANDBOX: &str = "sandbox allow-scripts allow-forms allow-modals allow-popups allow-downloads";
 
 /// What a path leads to.
 #[derive(Clone)]
@@ -35,8 +34,10 @@ pub struct Document {
     pub plain: Variant,
     /// Precompressed siblings, by `Coding as usize`.
     siblings: [Option<Box<Variant>>; 3],
-    /// Siblings that exist but are not served. A write could make them good, so they are watched.
-    outdated: [bool; 3],
+    /// Whether some clients may get it compressed.
+    pub varies: bool,
+    /// Whether clients could have written it.
+    is_upload: bool,
 }
 
 /// How a cached document compares with the disk.
@@ -114,17 +115,11 @@ impl Document {
         path: &[u8],
         patience: Patience,
     ) -> Result<Self> {
-        let (mut found, mut outdated) = ([None, None, None], [false; 3]);
+        let mut found = [None, None, None];
         for &coding in codings {
             match with_suffix(site.inside(path), Some(coding), |name| {
                 Source::open(root, name, patience)
             }) {
-                Ok(sibling)
-                    if sibling.identity.modified.0.saturating_add(SIBLING_SLACK)
-                        < plain.identity.modified.0 =>
-                {
-                    outdated[coding as usize] = true;
-                }
                 Ok(sibling) => found[coding as usize] = Some(sibling),
                 Err(errno) if is_absence(errno) => {}
                 Err(errno) => return Err(errno),
@@ -133,12 +128,16 @@ impl Document {
         let content_type = site.content_type(path);
         let varies = found.iter().any(Option::is_some)
             || (site.compress && mime::is_compressible(&content_type));
-        let variant = |source: Source, coding| {
+        let (is_upload, plain_identity) = (root.holds_upload(site.inside(path), patience), plain.identity);
+        let variant = |source: Source, coding: Option<Coding>| {
             let identity = source.identity;
             let content = source.into_content(site.memory_up_to, patience)?;
-            Ok(Variant::render(content, identity, coding, &content_type, |text| {
+            Ok(Variant::render(content, identity, coding.map(|coding| (coding, plain_identity)), &content_type, |text| {
                 if varies {
                     field::push(text, "Vary", "Accept-Encoding");
+                }
+                if is_upload {
+                    push_confinement(&content_type, text);
                 }
                 site.headers.push_matching(path, Status::OK, text);
             }))
@@ -148,7 +147,15 @@ impl Document {
             siblings[coding as usize] =
                 source.map(|source| variant(source, Some(coding)).map(Box::new)).transpose()?;
         }
-        Ok(Self { plain: variant(plain, None)?, content_type, siblings, outdated })
+        Ok(Self { plain: variant(plain, None)?, content_type, siblings, varies, is_upload })
+    }
+
+    /// Appends the fields that say what it is, for an error's body.
+    pub fn push_description(&self, out: &mut Vec<u8>) {
+        field::push(out, "Content-Type", &*self.content_type);
+        if self.is_upload {
+            push_confinement(&self.content_type, out);
+        }
     }
 
     pub fn sibling(&self, coding: Coding) -> Option<&Variant> {
@@ -161,9 +168,7 @@ impl Document {
 
     /// The siblings that exist on disk, served or not.
     pub(super) fn codings_on_disk(&self) -> impl Iterator<Item = Coding> {
-        Coding::ALL
-            .into_iter()
-            .filter(|&coding| self.outdated[coding as usize] || self.sibling(coding).is_some())
+        Coding::ALL.into_iter().filter(|&coding| self.sibling(coding).is_some())
     }
 
     pub(super) fn variants(&self) -> impl Iterator<Item = (Option<Coding>, &Variant)> {
@@ -187,6 +192,16 @@ impl Document {
             })
         });
         each.map(|likeness| likeness.unwrap_or(Likeness::Changed)).min().unwrap_or(last)
+    }
+}
+
+/// Keeps a browser from running an upload with the site's rights.
+fn push_confinement(content_type: &str, out: &mut Vec<u8>) {
+    field::push(out, "X-Content-Type-Options", "nosniff");
+    // These run no script of the site's origin, and browsers' own viewers for them fail in a sandbox.
+    let is_media = ["application/pdf", "audio/", "image/", "video/"].iter().any(|kind| content_type.starts_with(kind));
+    if !is_media || content_type.contains("xml") {
+        field::push(out, "Content-Security-Policy", SANDBOX);
     }
 }
 
@@ -234,10 +249,17 @@ impl Source {
     fn into_content(self, memory_up_to: Option<u64>, patience: Patience) -> Result<Content> {
         if memory_up_to.is_some_and(|limit| self.identity.size <= limit)
             && let Some(bytes) = self.read(&mut Buffer::take(), patience)?
+            && self.is_still(bytes, patience)?
         {
             return Ok(Content::Memory(bytes.into()));
         }
         Ok(Content::File(Arc::new(OpenFile::new(self.file, self.storage, self.identity))))
+    }
+
+    /// Whether `bytes`, which were just read, are the version that was opened.
+    fn is_still(&self, bytes: &[u8], patience: Patience) -> Result<bool> {
+        let is_at_rest = !self.identity.is_new() || self.read(&mut Buffer::take(), patience)? == Some(bytes);
+        Ok(is_at_rest && Identity::of(&fstat(&self.file)?) == self.identity)
     }
 
     /// The whole file; `None` if one read does not give it.

@@ -6,14 +6,18 @@ mod document;
 mod open_file;
 mod root;
 mod siblings;
+mod snapshot;
 mod storage;
+mod transfer;
 mod variant;
 mod watch;
 
 pub use cache::{Cache, CacheLimits};
-pub use document::{Document, Node, is_absence, status_of};
+pub use document::{Document, Node, status_of};
 pub use open_file::{Fetched, OpenFile, dispose};
-pub use root::{OpenRoot, Patience, Root, errno_of};
+pub use snapshot::sweep as sweep_snapshots;
+pub use transfer::{Segment, Transfer};
+pub use root::{Fence, OpenRoot, Patience, Root, errno_of};
 pub use variant::{Content, Identity, Variant};
 
 use std::time::{Duration, Instant};
@@ -28,10 +32,14 @@ const DESCRIPTOR_WAIT: Duration = Duration::from_secs(10);
 /// Where the handler runs when it cannot on a loop. Each lane may do what those before it may.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Lane {
+    /// A turn to have a secret checked. It may do nothing else.
+    Login,
     /// One of many threads that mostly wait for disks.
     Disk,
-    /// One of a few threads of low priority, for listings, compression and password hashes.
+    /// One of a few threads of low priority, for listings and compression.
     Compute,
+    /// No thread, but the line for a permit to make a large listing or an archive.
+    Budget,
 }
 
 /// The request must be handled again from the start, on this lane.
@@ -53,10 +61,15 @@ impl Files<'_> {
         }
     }
 
+    pub fn patience(&self) -> Patience {
+        if self.need(Lane::Disk).is_ok() { Patience::Wait } else { Patience::Never }
+    }
+
     /// What is at `path`, a decoded URL path inside `site`.
     pub fn find(&mut self, site: &Site, path: &[u8]) -> Result<Node, WouldBlock> {
         match self {
             Self::Cached(cache, now) => cache.find(site, path, *now),
+            Self::Blocking(Lane::Login) => Err(WouldBlock(Lane::Disk)),
             Self::Blocking(_) => {
                 let found = with_descriptors(|| {
                     Node::find(&site.root.open(Patience::Wait)?, site, path, Patience::Wait)

@@ -1,17 +1,17 @@
 //! A file that is being sent, and the checks that go before each piece of it.
 
-use std::fs::File;
 use std::io;
 use std::num::NonZeroU64;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::FileExt;
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
+use pagepass::guard::{Guard, Next, Tail, Version};
 use pagepass::{QueuedFile, page_cache};
 use rustix::fs::{Advice, AtFlags, StatxFlags, fadvise, statx};
 use rustix::time::{ClockId, clock_gettime};
 
+use super::snapshot::Demand;
 use super::storage::Storage;
 use super::variant::Identity;
 use crate::reactor::Pool;
@@ -31,12 +31,14 @@ pub fn dispose(value: impl Send + 'static) {
 }
 
 /// Shared by the cache and every transfer, so that eviction never cuts one.
-#[derive(Debug)]
 pub struct OpenFile {
     /// `None` only while dropping.
     file: Option<OwnedFd>,
     storage: Storage,
     identity: Identity,
+    /// Taken for the first guarded transfer. `None` if the file had changed by then.
+    version: OnceLock<Option<Arc<Version>>>,
+    pub(super) demand: Demand,
     /// Never contended: a file belongs to one worker, and only visits the pool.
     seen: Mutex<Seen>,
 }
@@ -71,7 +73,40 @@ impl OpenFile {
             // Doubles the kernel's read-ahead. Only advice.
             let _ = fadvise(&file, 0, None, Advice::Sequential);
         }
-        Self { file: Some(file), storage, identity, seen: Mutex::default() }
+        Self { file: Some(file), storage, identity, version: OnceLock::new(), demand: Demand::default(), seen: Mutex::default() }
+    }
+
+    pub fn size(&self) -> u64 {
+        self.identity.size
+    }
+
+    pub(super) fn identity(&self) -> Identity {
+        self.identity
+    }
+
+    pub(super) fn storage(&self) -> Storage {
+        self.storage
+    }
+
+    /// The version that was opened, or a longer one if the file is growing. Blocks if it is remote.
+    pub(super) fn version(&self) -> io::Result<Arc<Version>> {
+        let version = self.version.get_or_init(|| {
+            let version = Version::of(self).ok()?;
+            let found = Identity::from(version.metadata());
+            (found == self.identity || (version.is_live() && found.size > self.size())).then(|| version.into())
+        });
+        version.clone().ok_or_else(changed)
+    }
+
+    /// Whether the file is still as it was opened. Blocks if it is remote.
+    pub(super) fn is_unchanged(&self) -> io::Result<bool> {
+        Ok(Identity::of(&rustix::fs::fstat(self)?) == self.identity)
+    }
+
+    /// The same, for a file that a guard lets grow.
+    pub(super) fn is_unchanged_if_live(&self) -> io::Result<bool> {
+        let is_live = self.version.get().and_then(Option::as_ref).is_some_and(|version| version.is_live());
+        Ok(!is_live || self.is_unchanged()?)
     }
 
     /// Makes the start of a range [available](QueuedFile::available). Blocks.
@@ -80,24 +115,23 @@ impl OpenFile {
             let mut bytes = vec![0; len.min(FUSE_READ) as usize];
             return match rustix::io::pread(self, &mut bytes, offset)? {
                 0 => Err(io::ErrorKind::UnexpectedEof.into()),
-                count => self
-                    .check(&mut self.seen(), now())
-                    .map(|()| Fetched::Read(bytes[..count].into())),
+                count => Ok(Fetched::Read(bytes[..count].into())),
             };
         }
         self.load(offset, len).map(|()| Fetched::Loaded)
     }
 
     /// Brings the start of a range into the page cache, and asks for what follows. Blocks.
-    pub fn load(&self, offset: u64, len: u64) -> io::Result<()> {
+    fn load(&self, offset: u64, len: u64) -> io::Result<()> {
         let loaded = len.min(STRETCH);
         page_cache::load(self, offset, loaded)?;
         if self.storage == Storage::Remote {
             // NFS reads zeros past the end of a file that another machine has cut, until it next
-            // asks for the size. So ask now, and let the next `check` see the answer.
+            // asks for the size. So ask now.
             let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_FORCE_SYNC;
-            statx(self, c"", flags, StatxFlags::MTIME | StatxFlags::SIZE)?;
-            self.seen().checked = Duration::ZERO;
+            if statx(self, c"", flags, StatxFlags::SIZE)?.stx_size < self.size() {
+                return Err(changed());
+            }
         }
         if let Some(ahead) = NonZeroU64::new((len - loaded).min(2 * STRETCH)) {
             let _ = fadvise(self, offset + loaded, Some(ahead), Advice::WillNeed);
@@ -108,30 +142,29 @@ impl OpenFile {
 
     /// All the bytes of the version that was opened; an error if it has changed since. Blocks.
     pub fn read_whole(&self) -> io::Result<Vec<u8>> {
-        let mut bytes = vec![0; self.identity.size as usize];
-        File::from(self.as_fd().try_clone_to_owned()?).read_exact_at(&mut bytes, 0)?;
-        let unchanged = Identity::of(&rustix::fs::fstat(self)?) == self.identity;
-        if unchanged { Ok(bytes) } else { Err(io::Error::other("the file changed")) }
+        let mut guard = Guard::new(self.version()?, Some(0..self.size()), Tail::ALL);
+        let mut bytes = Vec::with_capacity(self.size() as usize);
+        loop {
+            match guard.next(self)? {
+                Next::Write(chunk) => bytes.extend_from_slice(&chunk),
+                Next::Sleep(time) => std::thread::sleep(time),
+                _ => return if self.is_unchanged()? { Ok(bytes) } else { Err(changed()) },
+            }
+        }
     }
 
     /// Whether a transfer has found the file changed under it.
     pub(super) fn is_rewritten(&self) -> bool {
-        self.seen().rewritten
+        self.seen().rewritten || matches!(self.version.get(), Some(None))
     }
 
-    /// Fails once the file has been written without growing: a client would get a mix of two
-    /// versions under one ETag. Growth is taken for appending, which leaves the range as it was.
+    /// Ends a transfer as soon as it is known that its guard will fail it.
     fn check(&self, seen: &mut Seen, now: Duration) -> io::Result<()> {
-        // The clock is coarse, so this is one call every few milliseconds.
-        if std::mem::replace(&mut seen.checked, now) != now {
-            let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
-            seen.rewritten |= statx(self, c"", flags, StatxFlags::MTIME | StatxFlags::SIZE)
-                .is_ok_and(|status| {
-                    let modified = (status.stx_mtime.tv_sec, status.stx_mtime.tv_nsec);
-                    modified != self.identity.modified && status.stx_size <= self.identity.size
-                });
+        // The clock is coarse, so this is one look every few milliseconds.
+        if let Some(Some(version)) = self.version.get() && std::mem::replace(&mut seen.checked, now) != now {
+            seen.rewritten |= version.glance(self).is_err();
         }
-        if seen.rewritten { Err(io::Error::other("the file was rewritten")) } else { Ok(()) }
+        if seen.rewritten { Err(changed()) } else { Ok(()) }
     }
 
     fn seen(&self) -> MutexGuard<'_, Seen> {
@@ -189,6 +222,10 @@ impl Drop for OpenFile {
             dispose(self.file.take());
         }
     }
+}
+
+fn changed() -> io::Error {
+    io::Error::other("a file changed during the transfer")
 }
 
 fn now() -> Duration {

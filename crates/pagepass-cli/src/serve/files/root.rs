@@ -5,7 +5,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat, openat2};
 use rustix::io::{Errno, Result};
@@ -31,6 +31,18 @@ pub struct Root {
     pub path: PathBuf,
     /// Whether symlinks may lead out of it.
     pub open_ended: bool,
+    pub fences: Arc<[Fence]>,
+    /// The folders beneath it that take uploads, as relative paths.
+    pub uploads: Arc<[PathBuf]>,
+}
+
+/// The root of another site, whose rules hold for whatever a symlink reaches there.
+#[derive(Debug)]
+pub struct Fence {
+    pub root: PathBuf,
+    pub bars_reads: bool,
+    pub bars_writes: bool,
+    pub holds_uploads: bool,
 }
 
 /// Whether a call may wait for a disk. If not, it fails with EAGAIN where it would have to.
@@ -49,6 +61,7 @@ pub struct OpenRoot {
     root: Root,
     directory: OwnedFd,
     storage: Storage,
+    writes: bool,
 }
 
 impl Root {
@@ -64,7 +77,12 @@ impl Root {
             let storage = Storage::recall(&directory).filter(|storage| storage.is_local());
             (directory, storage.ok_or(Errno::AGAIN)?)
         };
-        Ok(OpenRoot { root: self.clone(), directory, storage })
+        Ok(OpenRoot { root: self.clone(), directory, storage, writes: false })
+    }
+
+    /// For changing what is beneath it. Blocks.
+    pub fn open_to_write(&self) -> Result<OpenRoot> {
+        Ok(OpenRoot { writes: true, ..self.open(Patience::Wait)? })
     }
 }
 
@@ -94,6 +112,18 @@ impl OpenRoot {
     /// It is not kept beneath the root, so it is only good for comparing.
     pub fn glance(&self, path: &[u8]) -> Result<rustix::fs::Stat> {
         rustix::fs::statat(&self.directory, path, rustix::fs::AtFlags::STATX_DONT_SYNC)
+    }
+
+    /// Whether the file that was just opened at `path` lies where clients can write.
+    pub fn holds_upload(&self, path: &[u8], patience: Patience) -> bool {
+        let (path, root) = (Path::new(OsStr::from_bytes(path)), &self.root);
+        // With fences, only a lookup that may wait follows a symlink.
+        let by_link = || {
+            let mut fences = root.fences.iter().filter(|fence| fence.holds_uploads).peekable();
+            let target = fences.peek().and_then(|_| root.path.join(path).canonicalize().ok());
+            target.is_some_and(|target| fences.any(|fence| fence.holds(&target)))
+        };
+        root.uploads.iter().any(|folder| path.starts_with(folder)) || (patience == Patience::Wait && by_link())
     }
 
     fn open_now(&self, path: &[u8]) -> Result<(OwnedFd, Storage)> {
@@ -128,21 +158,36 @@ impl OpenRoot {
 
     fn resolve(&self, path: &[u8], flags: OFlags, mut how: ResolveFlags) -> Result<OwnedFd> {
         how.set(ResolveFlags::BENEATH, !self.root.open_ended);
-        openat2(&self.directory, path, flags, Mode::empty(), how | ResolveFlags::NO_MAGICLINKS)
+        how.set(ResolveFlags::NO_SYMLINKS, !self.root.fences.is_empty());
+        match openat2(&self.directory, path, flags, Mode::empty(), how | ResolveFlags::NO_MAGICLINKS) {
+            // The slower way looks at where the link leads.
+            Err(Errno::LOOP) if !self.root.fences.is_empty() => Err(Errno::XDEV),
+            opened => opened,
+        }
     }
 
     /// For a kernel without `openat2`, and for symlinks that are absolute or step outside but end
-    /// beneath the root, which it refuses. The real path is worked out and then walked without
-    /// following links, so a link swapped in meanwhile leads nowhere.
+    /// beneath the root, which it refuses, or that may cross a fence. The real path is worked out
+    /// and then walked without following links, so a link swapped in meanwhile leads nowhere.
     fn open_stepwise(&self, path: &[u8], flags: OFlags) -> Result<OwnedFd> {
-        if self.root.open_ended {
+        if self.root.open_ended && self.root.fences.is_empty() {
             return openat(&self.directory, path, flags, Mode::empty());
         }
         let real = |path: &Path| path.canonicalize().map_err(errno_of);
         let root = real(&self.root.path)?;
         // Whatever the reason, a link that leads outside must not tell what is there.
-        let target = real(&root.join(OsStr::from_bytes(path))).map_err(|_| Errno::NOENT)?;
-        let inside = target.strip_prefix(&root).map_err(|_| Errno::XDEV)?;
+        let named = root.join(OsStr::from_bytes(path));
+        let target = real(&named).map_err(|errno| if errno == Errno::NAMETOOLONG { errno } else { Errno::NOENT })?;
+        let is_barred = |fence: &Fence| if self.writes { fence.bars_writes } else { fence.bars_reads };
+        // A fence that the path is inside of by name was not crossed by a link.
+        let is_crossed = |fence: &&Fence| fence.holds(&target) && !fence.holds(&named);
+        if self.root.fences.iter().filter(is_crossed).any(is_barred) {
+            return Err(Errno::XDEV);
+        }
+        let inside = match target.strip_prefix(&root) {
+            Err(_) if self.root.open_ended => &target,
+            inside => inside.map_err(|_| Errno::XDEV)?,
+        };
         let step = |from: BorrowedFd<'_>, name, flags| {
             openat(from, name, flags | OFlags::NOFOLLOW, Mode::empty())
         };
@@ -151,6 +196,13 @@ impl OpenRoot {
             directory = step(directory.as_fd(), name, PLACE | OFlags::DIRECTORY)?;
         }
         step(directory.as_fd(), inside.file_name().unwrap_or(OsStr::new(".")), flags)
+    }
+}
+
+impl Fence {
+    /// Blocks.
+    fn holds(&self, path: &Path) -> bool {
+        self.root.canonicalize().is_ok_and(|root| path.starts_with(root))
     }
 }
 

@@ -1,6 +1,9 @@
 //! One form of one version of a file: its bytes, its validators, and its rendered fields.
 
-use std::sync::Arc;
+use std::io::{self, Read};
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
+use std::sync::{Arc, OnceLock};
 
 use pagepass_http::coding::Coding;
 use pagepass_http::conditional::Validators;
@@ -16,8 +19,11 @@ pub struct Variant {
     /// What a 304 repeats, then the rest, with `Content-Type` last.
     pub fields: Arc<Fields>,
     pub content: Content,
-    pub(super) identity: Identity,
-    etag: [u8; 18],
+    pub identity: Identity,
+    /// For a precompressed sibling: whether it decodes to its file, once that is known for good.
+    pub is_true: OnceLock<bool>,
+    /// Where in the fields it is.
+    etag: Range<usize>,
     modified: u64,
     repeated_len: usize,
     untyped_len: usize,
@@ -30,7 +36,7 @@ pub enum Content {
 }
 
 /// One version of one file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Identity {
     pub size: u64,
     pub modified: (i64, u32),
@@ -69,30 +75,83 @@ impl Identity {
         })
     }
 
+    /// Whether the file changed so lately that a write may be under way, or may come and leave its
+    /// times as they are.
+    pub fn is_new(&self) -> bool {
+        self.modified.0.abs_diff(unix_time() as i64) <= 2
+    }
+
     /// For `Last-Modified`, which may not lie in the future (RFC 9110, 8.8.2.1).
     pub fn last_modified(&self) -> u64 {
         u64::try_from(self.modified.0).unwrap_or(0).min(unix_time())
     }
 }
 
+impl From<&std::fs::Metadata> for Identity {
+    fn from(metadata: &std::fs::Metadata) -> Self {
+        Self {
+            size: metadata.len(),
+            modified: (metadata.mtime(), metadata.mtime_nsec() as u32),
+            changed: (metadata.ctime(), metadata.ctime_nsec() as u32),
+            inode: metadata.ino(),
+        }
+    }
+}
+
+impl Content {
+    /// A body that nothing guards.
+    pub fn body(&self, offset: u64, len: u64) -> Body {
+        match self {
+            Self::Memory(bytes) => Body::Memory(Arc::clone(bytes), offset as usize..(offset + len) as usize),
+            Self::File(file) => Body::File(Arc::clone(file), offset, len),
+        }
+    }
+
+    /// Reads it from the start, which blocks. Ask [`is_unchanged`](Self::is_unchanged) afterwards.
+    pub fn reader(&self) -> Box<dyn Read + '_> {
+        struct At<'a>(&'a OpenFile, u64);
+        impl Read for At<'_> {
+            fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+                let len = rustix::io::pread(self.0, buffer, self.1)?;
+                self.1 += len as u64;
+                Ok(len)
+            }
+        }
+        match self {
+            Self::Memory(bytes) => Box::new(&bytes[..]),
+            Self::File(file) => Box::new(At(file, 0)),
+        }
+    }
+
+    pub fn is_unchanged(&self) -> io::Result<bool> {
+        if let Self::File(file) = self { file.is_unchanged() } else { Ok(true) }
+    }
+}
+
 impl Variant {
-    /// `more` appends further fields that a 304 must repeat.
+    /// `coded` names the coding and the plain file of a compressed form. `more` appends further fields that a 304 must repeat.
     pub(super) fn render(
         content: Content,
         identity: Identity,
-        coding: Option<Coding>,
+        coded: Option<(Coding, Identity)>,
         content_type: &str,
         more: impl FnOnce(&mut Vec<u8>),
     ) -> Self {
-        let (etag, modified) = (identity.etag(coding), identity.last_modified());
+        let plain = coded.map_or(identity, |(_, plain)| plain);
+        let (etag, modified) = (plain.etag(None), plain.last_modified());
         let mut text = Vec::with_capacity(256);
-        field::push(&mut text, "ETag", etag);
+        match coded {
+            // It starts like the plain form's, so that a PUT can tell which version it stands for.
+            Some((coding, _)) => field::push(&mut text, "ETag", [&etag[..17], b"-", &identity.etag(Some(coding))[1..]].concat()),
+            None => field::push(&mut text, "ETag", etag),
+        }
+        let etag = "ETag: ".len()..text.len() - "\r\n".len();
         more(&mut text);
         let repeated_len = text.len();
         field::push_date(&mut text, "Last-Modified", modified);
-        field::push(&mut text, "Accept-Ranges", "bytes");
-        if let Some(coding) = coding {
-            field::push(&mut text, "Content-Encoding", coding.name());
+        match coded {
+            Some((coding, _)) => field::push(&mut text, "Content-Encoding", coding.name()),
+            None => field::push(&mut text, "Accept-Ranges", "bytes"),
         }
         let untyped_len = text.len();
         field::push(&mut text, "Content-Type", content_type);
@@ -100,6 +159,7 @@ impl Variant {
             fields: Arc::new(Fields::new(text)),
             content,
             identity,
+            is_true: OnceLock::new(),
             etag,
             modified,
             repeated_len,
@@ -112,7 +172,7 @@ impl Variant {
         let after_etag =
             self.repeated_fields().splitn(2, |&byte| byte == b'\n').nth(1).unwrap_or_default();
         let identity = Identity { size: bytes.len() as u64, ..self.identity };
-        Self::render(Content::Memory(bytes), identity, Some(coding), content_type, |text| {
+        Self::render(Content::Memory(bytes), identity, Some((coding, self.identity)), content_type, |text| {
             text.extend(after_etag)
         })
     }
@@ -122,7 +182,7 @@ impl Variant {
     }
 
     pub fn validators(&self) -> Validators<'_> {
-        Validators { etag: &self.etag, modified: self.modified }
+        Validators { etag: &self.fields.text[self.etag.clone()], modified: self.modified }
     }
 
     /// The fields of a 304.
@@ -133,14 +193,5 @@ impl Variant {
     /// All fields but `Content-Type`.
     pub fn untyped_fields(&self) -> &[u8] {
         &self.fields.text[..self.untyped_len]
-    }
-
-    pub fn body(&self, offset: u64, len: u64) -> Body {
-        match &self.content {
-            Content::Memory(bytes) => {
-                Body::Memory(Arc::clone(bytes), offset as usize..(offset + len) as usize)
-            }
-            Content::File(file) => Body::File(Arc::clone(file), offset, len),
-        }
     }
 }

@@ -1,23 +1,24 @@
-//! A folder as a tar stream. Headers are queued as memory, and each body as a file range.
+//! A folder as a tar stream. Each file in it is one version, and one that cannot be had fails the
+//! stream: an archive that ends well has everything.
 
 use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
+use pagepass::guard::{CHUNK, Tail};
 use rustix::fs::{FileType, fstat};
 use rustix::io::Errno;
 use tar::{Builder, EntryType, Header};
 
-use crate::serve::files::directory::{Entry, Walk};
-use crate::serve::files::{Identity, OpenFile, Patience, is_absence, with_descriptors};
-use crate::serve::response::{Producer, Queue};
+use super::ATTEMPTS;
+use crate::serve::admission::budget::Permit;
+use crate::serve::files::directory::{Entry, Walk, is_gone};
+use crate::serve::files::{Identity, OpenFile, Patience, Transfer, with_descriptors};
+use crate::serve::response::{Producer, Queue, Then};
 use crate::serve::settings::Site;
 
 const BLOCK: usize = 512;
-/// A part ends at this many entries, each of which holds a descriptor until it is sent, or bytes.
-const PART_ENTRIES: usize = 32;
-const PART_BYTES: u64 = 4 << 20;
 
 pub struct Archive {
     site: Arc<Site>,
@@ -26,11 +27,17 @@ pub struct Archive {
     name: Vec<u8>,
     /// How much of a URL path is the folder's own.
     skip: usize,
+    tail: Option<Tail>,
+    /// The one file that is open.
+    member: Option<Transfer>,
+    /// Reported once what came before it has been sent.
+    failure: Option<io::Error>,
+    permit: Permit,
 }
 
 impl Archive {
     /// `path` is the folder's URL path, with its final slash. Blocks.
-    pub fn new(site: &Arc<Site>, path: &[u8]) -> Result<Self, Errno> {
+    pub fn new(site: &Arc<Site>, path: &[u8], tail: Option<Tail>, permit: Permit) -> Result<Self, Errno> {
         let name =
             path.split(|&byte| byte == b'/').rfind(|name| !name.is_empty()).unwrap_or(b"files");
         Ok(Self {
@@ -38,6 +45,10 @@ impl Archive {
             walk: Walk::new(site, path)?,
             name: name.into(),
             skip: path.len() - 1,
+            tail,
+            member: None,
+            failure: None,
+            permit,
         })
     }
 
@@ -45,27 +56,28 @@ impl Archive {
         [&self.name[..], b".tar"].concat()
     }
 
-    /// `None` if the file has gone or may not be read, as a GET would find.
-    fn open(&self, path: &[u8]) -> Result<Option<(OpenFile, u64)>, Errno> {
-        match with_descriptors(|| self.walk.root.open(self.site.inside(path), Patience::Wait)) {
-            Ok((file, storage)) => {
-                let status = fstat(&file)?;
-                let (identity, is_file) =
-                    (Identity::of(&status), FileType::from_raw_mode(status.st_mode).is_file());
-                Ok(is_file.then(|| (OpenFile::new(file, storage, identity), identity.size)))
-            }
-            Err(errno) if is_absence(errno) => Ok(None),
-            Err(errno) => Err(errno),
+    /// A file with its header and padding; `None` if it has gone.
+    fn open(&self, path: &[u8], entry: &Entry, may_grow: bool) -> io::Result<Option<Transfer>> {
+        let (file, storage) = match with_descriptors(|| self.walk.root.open(self.site.inside(path), Patience::Wait)) {
+            Err(errno) if is_gone(errno) => return Ok(None),
+            opened => opened?,
+        };
+        let status = fstat(&file)?;
+        if !FileType::from_raw_mode(status.st_mode).is_file() {
+            return Ok(None);
         }
+        let file = Arc::new(OpenFile::new(file, storage, Identity::of(&status)));
+        let size = file.size();
+        let padding = vec![0; (size.next_multiple_of(BLOCK as u64) - size) as usize];
+        let segments = vec![(self.header(path, entry, size)?, 0..size), (padding, 0..0)];
+        // A part must not hold a descriptor for each of many small files.
+        let tail = if size <= CHUNK as u64 { Some(Tail::ALL) } else { self.tail };
+        let mut transfer = Transfer::new(file, segments, tail, path)?;
+        transfer.begin(Patience::Wait, may_grow, || true)?;
+        Ok(Some(transfer))
     }
 
-    fn push_header(
-        &self,
-        path: &[u8],
-        entry: &Entry,
-        size: u64,
-        out: &mut Queue,
-    ) -> io::Result<()> {
+    fn header(&self, path: &[u8], entry: &Entry, size: u64) -> io::Result<Vec<u8>> {
         let mut header = Header::new_gnu();
         header.set_entry_type(if entry.size.is_some() {
             EntryType::Regular
@@ -81,33 +93,58 @@ impl Archive {
         let (name, mut builder) =
             ([&self.name, &path[self.skip..]].concat(), Builder::new(Vec::new()));
         builder.append_data(&mut header, OsStr::from_bytes(&name), io::empty())?;
-        out.push_bytes(builder.get_ref());
-        Ok(())
+        Ok(builder.get_ref().clone())
+    }
+
+    /// Queues the next folder's header, or opens the next file. False at the end.
+    fn next_entry(&mut self, out: &mut Queue) -> io::Result<bool> {
+        let named = |path: &[u8], error| io::Error::other(format!("{}: {error}", String::from_utf8_lossy(path)));
+        let next = self.walk.next(&self.site).map_err(|(path, errno)| named(&path, errno.into()))?;
+        self.permit.resize(self.walk.bytes() + 2 * CHUNK as u64);
+        let Some((path, entry)) = next else { return Ok(false) };
+        if entry.size.is_none() {
+            out.push_bytes(&self.header(&path, &entry, 0)?);
+            return Ok(true);
+        }
+        let settled = (1..ATTEMPTS).find_map(|_| self.open(&path, &entry, false).ok());
+        self.member = settled.map_or_else(|| self.open(&path, &entry, true), Ok).map_err(|error| named(&path, error))?;
+        Ok(true)
     }
 }
 
 impl Producer for Archive {
-    fn produce(&mut self, out: &mut Queue) -> io::Result<bool> {
-        for _ in 0..PART_ENTRIES {
-            let Some((path, entry)) = self.walk.next(&self.site)? else {
+    fn produce(&mut self, out: &mut Queue, patience: Patience) -> io::Result<Option<Then>> {
+        self.failure.take().map_or(Ok(()), Err)?;
+        while out.len() < CHUNK as u64 {
+            if let Some(member) = &mut self.member {
+                match member.produce(out, patience)? {
+                    Some(Then::End) => self.member = None,
+                    then => return Ok(then),
+                }
+            } else if patience != Patience::Wait {
+                return Ok((!out.is_empty()).then_some(Then::More));
+            } else if !self.next_entry(out).or_else(|error| self.fail(error, out))? {
                 out.push_bytes(&[0; 2 * BLOCK]);
-                return Ok(false);
-            };
-            if entry.size.is_none() {
-                self.push_header(&path, &entry, 0, out)?;
-            } else if let Some((file, size)) = self.open(&path)? {
-                self.push_header(&path, &entry, size, out)?;
-                // While a thread is here anyway, so that small files need no job each.
-                file.load(0, size)?;
-                out.push_file(Arc::new(file), 0, size);
-                out.push_bytes(
-                    &[0; BLOCK][..(size.next_multiple_of(BLOCK as u64) - size) as usize],
-                );
-            }
-            if out.len() >= PART_BYTES {
+                return Ok(Some(Then::End));
+            } else if self.failure.is_some() {
                 break;
             }
         }
+        Ok(Some(Then::More))
+    }
+}
+
+impl Archive {
+    /// tar takes a stream that ends between two members for whole. So a name is promised that
+    /// never comes, and `curl | tar x` fails too.
+    fn fail(&mut self, error: io::Error, out: &mut Queue) -> io::Result<bool> {
+        let mut header = Header::new_gnu();
+        header.set_path("@LongLink")?;
+        header.set_entry_type(EntryType::GNULongName);
+        header.set_size(BLOCK as u64);
+        header.set_cksum();
+        out.push_bytes(header.as_bytes());
+        self.failure = Some(error);
         Ok(true)
     }
 }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use pagepass_http::coding::{self, Coding};
-use pagepass_http::{Known, mime};
+use pagepass_http::mime;
 use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{Equivalent, OptionsBuilder, Weighter};
 
@@ -64,8 +64,7 @@ impl Exchange<'_> {
         // What could not stay in the cache would be compressed for every request.
         let wanted = self.site.compress
             && (SMALLEST..=LARGEST.min(cache.capacity() / 2)).contains(&plain.size())
-            && mime::is_compressible(&document.content_type)
-            && !self.request.has(Known::Range);
+            && mime::is_compressible(&document.content_type);
         let coding = wanted.then(|| coding::choose(self.request, |coding| coding != Coding::Zstd));
         let Some(coding) = coding.flatten() else { return Ok(None) };
         if let Some(known) = cache.get(&KeyRef(coding as usize, &plain.fields.text)) {

@@ -7,6 +7,7 @@ mod archive;
 mod compress;
 mod file;
 mod listing;
+mod sibling;
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -15,18 +16,34 @@ use pagepass_http::{Known, Method, Request, Status, mime, path};
 
 pub use compress::Compressed;
 
+use super::admission::budget::Permit;
+use super::admission::{Presence, logins};
 use super::files::{Files, Lane, Node, WouldBlock};
 use super::response::Response;
 use super::settings::{Settings, Site};
 use super::upload::{self, Upload};
 use crate::net::Network;
 
-/// What is known of the other end.
-#[derive(Clone, Copy)]
+/// How often a file is opened for one request, if it keeps changing before its first byte is sent.
+const ATTEMPTS: u8 = 3;
+
+/// What is known of the other end, and what its request has been granted on earlier lanes.
 pub struct Asker {
     /// Behind any trusted proxies.
     pub client: Option<IpAddr>,
-    pub secure: bool,
+    secure: bool,
+    /// Once the request has left its loop.
+    pub presence: Option<Arc<Presence>>,
+    pub permit: Option<Permit>,
+    /// Once its secret has been checked.
+    is_admitted: Option<bool>,
+    failed_attempts: u8,
+}
+
+impl Asker {
+    pub fn new(client: Option<IpAddr>, secure: bool) -> Self {
+        Self { client, secure, presence: None, permit: None, is_admitted: None, failed_attempts: 0 }
+    }
 }
 
 /// Room for paths, reused so that a hot request allocates nothing.
@@ -52,6 +69,7 @@ impl From<WouldBlock> for Halt {
 /// One request to one site.
 struct Exchange<'a> {
     request: &'a Request<'a>,
+    asker: &'a mut Asker,
     settings: &'a Settings,
     site: &'a Arc<Site>,
     /// Decoded.
@@ -65,7 +83,7 @@ struct Exchange<'a> {
 /// Fills in `response`, or returns the upload that takes the request's body and answers after it.
 pub fn answer<'a>(
     request: &'a Request<'a>,
-    asker: Asker,
+    asker: &'a mut Asker,
     settings: &'a Settings,
     files: Files<'a>,
     scratch: &'a mut Scratch,
@@ -74,8 +92,8 @@ pub fn answer<'a>(
     response.reset();
     let Scratch { path, candidate } = scratch;
     let Some(site) = route(request, asker, settings, path, response) else { return Ok(None) };
-    let mut exchange = Exchange { request, settings, site, path, candidate, files, response };
-    match exchange.handle(asker) {
+    let mut exchange = Exchange { request, asker, settings, site, path, candidate, files, response };
+    match exchange.handle() {
         Ok(Some(upload)) => return Ok(Some(upload)),
         Ok(None) => {}
         Err(Halt::WouldBlock(lane)) => return Err(WouldBlock(lane)),
@@ -98,7 +116,7 @@ pub fn answer<'a>(
 /// Decodes the path and finds its site, or answers a request that is for no site.
 fn route<'a>(
     request: &Request<'_>,
-    asker: Asker,
+    asker: &Asker,
     settings: &'a Settings,
     path: &mut Vec<u8>,
     response: &mut Response,
@@ -130,10 +148,10 @@ fn allowed(writable: bool) -> &'static str {
 }
 
 impl Exchange<'_> {
-    fn handle(&mut self, asker: Asker) -> Result<Option<Box<Upload>>, Halt> {
+    fn handle(&mut self) -> Result<Option<Box<Upload>>, Halt> {
         let (request, site) = (self.request, self.site);
         let listed =
-            |networks| asker.client.is_some_and(|client| Network::any_holds(networks, client));
+            |networks| self.asker.client.is_some_and(|client| Network::any_holds(networks, client));
         if listed(&site.deny) || !(site.allow.is_empty() || listed(&site.allow)) {
             return Err(Halt::Refuse(Status::FORBIDDEN, "this address is not allowed"));
         }
@@ -175,18 +193,21 @@ impl Exchange<'_> {
     }
 
     fn authorize(&mut self) -> Result<(), Halt> {
-        match &self.site.credentials {
-            Some(credentials) if credentials.admit(self.request, &self.files)? => Ok(()),
-            _ => {
-                self.response
-                    .field("WWW-Authenticate", "Basic realm=\"pagepass\", charset=\"UTF-8\"");
-                self.response.field("WWW-Authenticate", "Bearer realm=\"pagepass\"");
-                Err(Halt::Refuse(
-                    Status::UNAUTHORIZED,
-                    "send the token, or a user name and password",
-                ))
+        let offered = self.request.value(Known::Authorization).filter(|value| !value.is_empty());
+        if let (Some(credentials), Some(offered), None) = (&self.site.credentials, offered, self.asker.is_admitted) {
+            let has_turn = matches!(self.files, Files::Blocking(Lane::Login));
+            let verdict = (has_turn || logins::is_open_to(self.asker.client)).then(|| credentials.admit(offered, has_turn));
+            self.asker.is_admitted = Some(verdict.flatten().ok_or(Halt::WouldBlock(Lane::Login))?);
+            if self.asker.is_admitted == Some(false) {
+                logins::count_wrong_guess(self.asker.client);
             }
         }
+        if self.asker.is_admitted == Some(true) {
+            return Ok(());
+        }
+        self.response.field("WWW-Authenticate", "Basic realm=\"pagepass\", charset=\"UTF-8\"");
+        self.response.field("WWW-Authenticate", "Bearer realm=\"pagepass\"");
+        Err(Halt::Refuse(Status::UNAUTHORIZED, "send the token, or a user name and password"))
     }
 
     fn redirect_by_rule(&mut self) -> bool {
@@ -248,6 +269,9 @@ impl Exchange<'_> {
         let is_asset = mime::of(self.path) != mime::UNKNOWN;
         let wants_page =
             self.request.list(Known::Accept).any(|kind| kind.starts_with(b"text/html"));
+        if is_asset && self.site.spa.is_some() {
+            self.response.field("Vary", "Accept");
+        }
         let page = self.site.spa.as_ref().filter(|_| wants_page || !is_asset);
         match page.map(|page| self.find(page, "")).transpose()? {
             Some(Node::File(document)) => self.send(&document),
@@ -267,14 +291,18 @@ impl Exchange<'_> {
             self.response.field("Retry-After", "1");
         }
         let page = self.site.error_pages.iter().find(|(with, _)| *with == status);
-        match page.map(|(_, page)| self.find(page, "")).transpose()? {
-            Some(Node::File(document)) => {
-                self.response.status = status;
-                self.response.field("Content-Type", &*document.content_type);
-                self.response.body = document.plain.body(0, document.plain.size());
+        if let Some(Node::File(document)) = page.map(|(_, page)| self.find(page, "")).transpose()? {
+            match self.set_body(&document.plain, 0..document.plain.size()) {
+                Ok(()) => {
+                    self.response.status = status;
+                    document.push_description(&mut self.response.extra);
+                    return Ok(());
+                }
+                Err(Halt::WouldBlock(lane)) => return Err(WouldBlock(lane)),
+                Err(Halt::Refuse(..)) => {}
             }
-            _ => self.response.explain(status, why),
         }
+        self.response.explain(status, why);
         Ok(())
     }
 }

@@ -4,6 +4,7 @@ mod body;
 mod ledger;
 
 use std::io::{self, Write};
+use std::time::Duration;
 
 use pagepass_http::http1::{self, Framing, Head, Refusal};
 use pagepass_http::{Method, Status, Version, field};
@@ -12,7 +13,8 @@ use super::access_log::Note;
 use super::context::{Answer, Context, Done};
 use super::link::{Link, Wait};
 use super::protocol::Next;
-use super::response::{Producer, Queue, Response};
+use super::response::{Queue, Response};
+use super::stream::{Stream, report_cut};
 use body::BodyReader;
 pub use body::Receiver;
 use ledger::Ledger;
@@ -43,8 +45,8 @@ enum State {
     Waiting(Box<Exchange>),
     /// An upload wants more of its body.
     Receiving(Box<(Exchange, Box<Receiver>)>),
-    /// A streamed body is leaving. The producer is away while it makes the next part.
-    Streaming(Box<Exchange>, Option<Box<dyn Producer>>),
+    /// A body is leaving in parts. Its stream is away while it makes the next.
+    Streaming(Box<Exchange>, Option<Box<Stream>>),
     /// The last response is queued.
     Ending(Next),
 }
@@ -55,6 +57,8 @@ struct Exchange {
     is_head: bool,
     keep_alive: bool,
     expects_continue: bool,
+    /// Its response does not say how long it is.
+    is_open_ended: bool,
     /// The part of its body that has not been read; `None` if there is none.
     body: Option<Box<BodyReader>>,
     note: Option<Note>,
@@ -84,6 +88,9 @@ impl Http1 {
         self.consume(link, input, context);
         link.flush(context)?;
         self.ledger.settle(link.sent, context);
+        if link.is_orphaned() && matches!(self.state, State::Streaming(_, Some(_))) {
+            (self.state, self.backlog) = (State::Ready, true);
+        }
         let wait = match &mut self.state {
             State::Receiving(_) | State::Skipping(_) if link.at_end && link.is_flushed() => {
                 return Ok(Next::Close);
@@ -102,12 +109,11 @@ impl Http1 {
             State::Ready | State::Skipping(_) => Wait::Head,
             State::Receiving(_) => Wait::Progress,
             State::Waiting(_) => Wait::Job,
-            State::Streaming(_, producer) => {
-                producer
-                    .take()
-                    .into_iter()
-                    .for_each(|producer| context.produce(link.token, 0, producer));
-                Wait::Job
+            State::Streaming(_, stream) => {
+                if let Some(stream) = stream.take_if(|stream| stream.is_due(link, context)) {
+                    context.produce(link.token, 0, *stream);
+                }
+                if stream.is_some() { Wait::Progress } else { Wait::Job }
             }
         };
         link.wait_for(wait, context.now());
@@ -158,6 +164,7 @@ impl Http1 {
             is_head: head.request.method == Method::Head,
             keep_alive: head.keep_alive,
             expects_continue: head.expects_continue,
+            is_open_ended: false,
             body,
             note,
         };
@@ -175,6 +182,7 @@ impl Http1 {
             is_head: false,
             keep_alive: false,
             expects_continue: false,
+            is_open_ended: false,
             body: None,
             note,
         };
@@ -194,7 +202,8 @@ impl Http1 {
         // After a refusal instead of `100 Continue`, nobody knows whether the body will come.
         let skippable =
             |body: &BodyReader| body.at_least() <= SKIP_UP_TO && !exchange.expects_continue;
-        let delimited = response.body.len().is_some() || exchange.version == Version::Http11;
+        exchange.is_open_ended = response.body.len().is_none();
+        let delimited = !exchange.is_open_ended || exchange.version == Version::Http11;
         exchange.keep_alive &=
             delimited && !local.draining && exchange.body.as_deref().is_none_or(skippable);
         queue.push_with(|out| render_head(response, local.date.line(), &exchange, out));
@@ -205,7 +214,7 @@ impl Http1 {
         let end = if producer.is_some() { u64::MAX } else { sent + queue.len() };
         self.ledger.open(exchange.note.take(), response.status, start..end);
         self.state = match producer {
-            Some(producer) => State::Streaming(Box::new(exchange), Some(producer)),
+            Some(producer) => State::Streaming(Box::new(exchange), Some(Box::new(Stream::new(producer)))),
             None if said_last => State::Ending(Next::Close),
             None => exchange.afterwards(),
         };
@@ -269,10 +278,15 @@ impl Http1 {
                 }
             }
             (State::Streaming(exchange, _), Done::Produced(produced)) => {
-                let (mut part, producer) = produced?;
-                push_part(&mut part, producer.is_none(), exchange.version, link.queue(context));
-                self.state = match producer {
-                    Some(_) => State::Streaming(exchange, producer),
+                let is_chunked = exchange.is_open_ended && exchange.version == Version::Http11;
+                let (mut part, stream) = produced.inspect_err(|error| {
+                    report_cut(error, context);
+                    exchange.break_off(link);
+                })?;
+                push_part(&mut part, stream.is_none(), is_chunked, link.queue(context));
+                context.return_queue(part);
+                self.state = match stream {
+                    Some(stream) => State::Streaming(exchange, Some(Box::new(stream))),
                     None => {
                         self.ledger.end_stream(link.sent + link.queued());
                         exchange.afterwards()
@@ -301,6 +315,10 @@ impl Http1 {
         let unanswered = match &mut self.state {
             State::Waiting(exchange) => exchange.note.take(),
             State::Receiving(upload) => upload.0.note.take(),
+            State::Streaming(exchange, _) => {
+                exchange.break_off(link);
+                None
+            }
             _ => None,
         };
         self.ledger.abandon(link.sent, unanswered, context);
@@ -308,6 +326,13 @@ impl Http1 {
 }
 
 impl Exchange {
+    /// Its body will not be finished. Where only a close ends the body, a reset must say so.
+    fn break_off(&self, link: &Link) {
+        if self.is_open_ended && self.version == Version::Http10 {
+            let _ = rustix::net::sockopt::set_socket_linger(&link.transport, Some(Duration::ZERO));
+        }
+    }
+
     /// The state once its response is queued.
     fn afterwards(self) -> State {
         match self.body {
@@ -342,9 +367,8 @@ fn render_head(response: &Response, date: &[u8], exchange: &Exchange, out: &mut 
     out.extend_from_slice(b"\r\n");
 }
 
-/// Queues a part of a streamed body: as a chunk, or for HTTP/1.0 as it is.
-fn push_part(part: &mut Queue, is_last: bool, version: Version, queue: &mut Queue) {
-    if version == Version::Http10 {
+fn push_part(part: &mut Queue, is_last: bool, is_chunked: bool, queue: &mut Queue) {
+    if !is_chunked {
         return part.move_to(queue, u64::MAX);
     }
     if !part.is_empty() {

@@ -14,6 +14,7 @@ use crate::serve::access_log::{CLIENT_LEFT, Note};
 use crate::serve::context::{Answer, Context, Done};
 use crate::serve::link::Link;
 use crate::serve::response::{Body, Queue, Response};
+use crate::serve::stream::report_cut;
 
 /// A body of one frame, with no other stream to choose from, is framed behind its head while the
 /// batch has room. A burst of small requests then never builds a line to be searched.
@@ -102,7 +103,7 @@ impl Http2 {
         exchange.source = Source::new(if is_bodiless { Body::Empty } else { body }, now);
         exchange.status = status;
         let was_uploading = exchange.request_body.take().is_some();
-        let producer = exchange.source.take_due_producer();
+        let needs_part = exchange.source.needs_part();
 
         let (session, mut ended) = (&mut self.session, None);
         queue.push_with(|out| {
@@ -115,9 +116,8 @@ impl Http2 {
         });
         if let Some(exchange) = ended {
             self.end(exchange, link);
-        } else if let Some(producer) = producer {
-            self.jobs += 1;
-            context.produce(link.token, stream, producer);
+        } else if needs_part {
+            self.between_parts.push(stream);
         } else {
             let len = len.unwrap_or(0);
             self.session.offer(stream, len, true);
@@ -154,13 +154,13 @@ impl Http2 {
             }),
             Done::Received(_) => Err(io::Error::other("a job that nothing waits for")),
         };
-        let Ok(offer) = outcome else {
-            return self.reset(stream, ErrorCode::Internal, link, context);
+        let offer = match outcome {
+            Ok(offer) => offer,
+            Err(error) => return self.cut(stream, &error, link, context),
         };
         // A producer may make an empty part, and then no frame will ask for the next.
-        if let Some(producer) = exchange.source.take_due_producer() {
-            self.jobs += 1;
-            context.produce(link.token, stream, producer);
+        if exchange.source.needs_part() {
+            self.between_parts.push(stream);
         }
         match offer {
             Some((len, is_last)) => self.session.offer(stream, len, is_last),
@@ -168,13 +168,23 @@ impl Http2 {
         }
     }
 
-    pub(super) fn reset(
-        &mut self,
-        stream: StreamId,
-        code: ErrorCode,
-        link: &mut Link,
-        context: &mut Context<'_>,
-    ) {
+    /// Has the next part made for each stream that is ready for one.
+    pub(super) fn start_parts(&mut self, link: &mut Link, context: &mut Context<'_>) {
+        self.between_parts.retain(|&id| {
+            let Some(exchange) = self.session.state(id) else { return false };
+            let Some(stream) = exchange.source.take_stream_if(|stream| stream.is_due(link, context)) else {
+                return true;
+            };
+            self.jobs += 1;
+            context.produce(link.token, id, stream);
+            false
+        });
+    }
+
+    /// Ends a stream whose body cannot be finished.
+    pub(super) fn cut(&mut self, stream: StreamId, error: &io::Error, link: &mut Link, context: &mut Context<'_>) {
+        report_cut(error, context);
+        let code = ErrorCode::Internal;
         if let Some(exchange) = write(link, context, |out| self.session.reset(stream, code, out)) {
             self.end(exchange, link);
         }

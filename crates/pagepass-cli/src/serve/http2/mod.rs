@@ -14,7 +14,7 @@ use std::io;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use pagepass_http::http2::{Connection, ErrorCode, Event, Head, Spare};
+use pagepass_http::http2::{Connection, Event, Head, Spare, StreamId};
 
 use super::context::{Context, Done};
 use super::link::{Link, Wait};
@@ -56,6 +56,8 @@ pub struct Http2 {
     body_end: u64,
     batch: u64,
     jobs: u32,
+    /// Streams whose last part is all framed, and whose next is not being made yet.
+    between_parts: Vec<StreamId>,
     /// Whole frames may be waiting in the input.
     backlog: bool,
 }
@@ -73,6 +75,7 @@ impl Http2 {
             body_end: 0,
             batch: SMALLEST_BATCH,
             jobs: 0,
+            between_parts: Vec::new(),
             backlog: false,
         }
     }
@@ -171,7 +174,7 @@ impl Http2 {
                     self.batch = (self.batch / 2).max(SMALLEST_BATCH);
                 }
                 return Ok(false);
-            } else if !is_full {
+            } else if !is_full || link.is_orphaned() {
                 return Ok(false);
             }
             self.batch = (self.batch + SMALLEST_BATCH).min(LARGEST_BATCH);
@@ -198,8 +201,8 @@ impl Http2 {
                     context.on_disk(link.token, stream, move || Done::Fetched(fetch.run()));
                     continue;
                 }
-                Readiness::Spoilt => {
-                    self.reset(stream, ErrorCode::Internal, link, context);
+                Readiness::Spoilt(error) => {
+                    self.cut(stream, &error, link, context);
                     continue;
                 }
             }
@@ -207,9 +210,8 @@ impl Http2 {
                 self.ledger.note_run(run, link.sent + link.queued());
             }
             exchange.frame(&run, link.queue(context));
-            if let Some(producer) = exchange.source.take_due_producer() {
-                self.jobs += 1;
-                context.produce(link.token, stream, producer);
+            if exchange.source.needs_part() {
+                self.between_parts.push(stream);
             }
             self.body_end = link.sent + link.queued();
             if let Some(exchange) = write(link, context, |out| self.session.commit(run, out)) {
@@ -222,6 +224,8 @@ impl Http2 {
     /// Decides what the connection waits for.
     fn settle(&mut self, has_more: bool, link: &mut Link, context: &mut Context<'_>) -> Next {
         self.ledger.settle(link.sent, context);
+        self.start_parts(link, context);
+        self.progress = self.progress.max(link.since.min(context.now()));
         let (now, resumes) = (context.now(), self.backlog && !self.is_congested(link));
         let wait = if has_more || resumes {
             context.reactor.again(link.token);
@@ -233,7 +237,7 @@ impl Http2 {
             return Next::Linger;
         } else if self.jobs > 0 {
             Wait::Job
-        } else if link.at_end {
+        } else if link.at_end && (self.between_parts.is_empty() || link.is_orphaned()) {
             return Next::Linger;
         } else if !self.session.is_idle() {
             Wait::Progress

@@ -11,14 +11,15 @@ use pagepass::{PieceRef, QueuedFile};
 
 use super::wire::size_of_file;
 use crate::serve::files::{Fetched, OpenFile};
-use crate::serve::response::{Body, Producer, Queue, enqueue_memory};
+use crate::serve::response::{Body, Queue, enqueue_memory};
+use crate::serve::stream::Stream;
 
 #[derive(Default)]
 pub struct Source {
     /// Never [`Body::Stream`].
     body: Body,
     /// Of the parts that follow `body`. It is away while it makes one.
-    producer: Option<Box<dyn Producer>>,
+    stream: Option<Box<Stream>>,
     /// The turn in which a [`Body::File`] was last known to be whole: by the cache, or by asking.
     checked: Option<Instant>,
 }
@@ -28,7 +29,7 @@ pub enum Readiness {
     Ready(usize),
     Cold(Fetch),
     /// The file no longer holds the bytes that the response's head described.
-    Spoilt,
+    Spoilt(io::Error),
 }
 
 /// A range to bring in from the disk.
@@ -44,18 +45,22 @@ impl Fetch {
 impl Source {
     pub fn new(body: Body, now: Instant) -> Self {
         match body {
-            Body::Stream(producer) => Self { producer: Some(producer), ..Self::default() },
-            body => Self { body, producer: None, checked: Some(now) },
+            Body::Stream(producer) => Self { stream: Some(Box::new(Stream::new(producer))), ..Self::default() },
+            body => Self { body, stream: None, checked: Some(now) },
         }
     }
 
-    pub fn streamed(part: Box<Queue>, producer: Option<Box<dyn Producer>>) -> Self {
-        Self { body: Body::Pieces(part), producer, checked: None }
+    pub fn streamed(part: Box<Queue>, stream: Option<Stream>) -> Self {
+        Self { body: Body::Pieces(part), stream: stream.map(Box::new), checked: None }
     }
 
-    /// The producer, once its last part is used up.
-    pub fn take_due_producer(&mut self) -> Option<Box<dyn Producer>> {
-        self.producer.take_if(|_| self.body.len() == Some(0))
+    /// Whether its part is used up, and another is to be made.
+    pub fn needs_part(&self) -> bool {
+        self.stream.is_some() && self.body.len() == Some(0)
+    }
+
+    pub fn take_stream_if(&mut self, is_due: impl FnOnce(&mut Stream) -> bool) -> Option<Stream> {
+        self.stream.take_if(|stream| is_due(stream)).map(|stream| *stream)
     }
 
     /// Looks at the next `wanted` bytes.
@@ -64,7 +69,7 @@ impl Source {
             Body::File(file, offset, len) => {
                 let is_due = self.checked.replace(now) != Some(now);
                 return match is_due && has_shrunk(file, offset + len) {
-                    true => Readiness::Spoilt,
+                    true => shrank(),
                     false => file_readiness(file, *offset, *len, wanted),
                 };
             }
@@ -75,9 +80,7 @@ impl Source {
         for piece in pieces {
             let len = piece.len().min((wanted - ready) as u64) as usize;
             let found = match piece {
-                PieceRef::File(file, offset, whole) if has_shrunk(file, offset + whole) => {
-                    Readiness::Spoilt
-                }
+                PieceRef::File(file, offset, whole) if has_shrunk(file, offset + whole) => shrank(),
                 PieceRef::File(file, offset, whole) => file_readiness(file, offset, whole, len),
                 _ => Readiness::Ready(len),
             };
@@ -117,6 +120,10 @@ impl Source {
     }
 }
 
+fn shrank() -> Readiness {
+    Readiness::Spoilt(io::Error::other("a file shrank during the transfer"))
+}
+
 /// [`QueuedFile::available`] notices this too, but only at the next tick of its clock.
 fn has_shrunk(file: &OpenFile, end: u64) -> bool {
     size_of_file(file).is_some_and(|size| size < end)
@@ -125,7 +132,7 @@ fn has_shrunk(file: &OpenFile, end: u64) -> bool {
 /// Looks at the first `wanted` of the `len` bytes at `offset`.
 fn file_readiness(file: &Arc<OpenFile>, offset: u64, len: u64, wanted: usize) -> Readiness {
     match file.available(offset, wanted as u64) {
-        Err(_) => Readiness::Spoilt,
+        Err(error) => Readiness::Spoilt(error),
         Ok(0) => Readiness::Cold(Fetch(Arc::clone(file), offset, len)),
         Ok(ready) => Readiness::Ready(ready as usize),
     }

@@ -1,19 +1,20 @@
 //! The token and passwords of a site, and checking a request against them.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use base64::Engine;
-use pagepass_http::{Known, Request, field};
+use pagepass_http::field;
 
 use crate::config;
 use crate::failure::Failure;
-use crate::serve::files::{Files, Lane, WouldBlock};
 use crate::wire::Token;
 
 pub struct Credentials {
     token: Option<Token>,
     users: Vec<User>,
+    /// Where the two were read from.
+    files: [Option<PathBuf>; 2],
 }
 
 struct User {
@@ -27,37 +28,37 @@ struct User {
 impl Credentials {
     /// `None` if neither file is given.
     pub fn read(token: Option<&Path>, passwords: Option<&Path>) -> Result<Option<Self>, Failure> {
+        let files = [token, passwords].map(|path| path.map(Into::into));
         let users = passwords.map(read_users).transpose()?.unwrap_or_default();
         let token = token.map(Token::read).transpose()?;
-        Ok((token.is_some() || !users.is_empty()).then_some(Self { token, users }))
+        Ok((token.is_some() || !users.is_empty()).then_some(Self { token, users, files }))
     }
 
-    /// Whether the request carries the token, as a bearer token or as any user's password, or a
-    /// user's own password.
-    pub fn admit(&self, request: &Request<'_>, files: &Files<'_>) -> Result<bool, WouldBlock> {
-        let value = request.value(Known::Authorization).unwrap_or_default();
+    /// Whether an `Authorization` value holds the token, as a bearer token or as any user's
+    /// password, or a user's own password. `None` if it takes a slow hash to tell, unless `may_hash`.
+    pub fn admit(&self, value: &[u8], may_hash: bool) -> Option<bool> {
         let is_token = |offered| self.token.as_ref().is_some_and(|token| token.matches(offered));
         if let Some(bearer) = field::after("bearer ", value) {
-            return Ok(is_token(bearer.trim_ascii()));
+            return Some(is_token(bearer.trim_ascii()));
         }
         let basic = field::after("basic ", value).unwrap_or_default().trim_ascii();
         let pair = base64::engine::general_purpose::STANDARD.decode(basic).unwrap_or_default();
-        let Some(colon) = pair.iter().position(|&byte| byte == b':') else { return Ok(false) };
+        let Some(colon) = pair.iter().position(|&byte| byte == b':') else { return Some(false) };
         let (name, password, hash) = (&pair[..colon], &pair[colon + 1..], blake3::hash(&pair));
         if self
             .users
             .iter()
             .fold(is_token(password), |found, user| found | (user.known.get() == Some(&hash)))
         {
-            return Ok(true);
+            return Some(true);
         }
         // An unknown name costs as much as a known one, so that the time does not tell which it is.
         let hashed = || self.users.iter().filter(|user| user.bcrypt.is_some());
         let Some(user) = hashed().find(|user| user.name.as_bytes() == name).or(hashed().next())
         else {
-            return Ok(false);
+            return Some(false);
         };
-        files.need(Lane::Compute)?;
+        may_hash.then_some(())?;
         let verified = user
             .bcrypt
             .as_ref()
@@ -66,7 +67,13 @@ impl Credentials {
         if admitted {
             user.known.get_or_init(|| hash);
         }
-        Ok(admitted)
+        Some(admitted)
+    }
+}
+
+impl PartialEq for Credentials {
+    fn eq(&self, other: &Self) -> bool {
+        self.files == other.files
     }
 }
 

@@ -1,6 +1,7 @@
 //! Flags and the config file, checked once and turned into what the workers read.
 
 mod credentials;
+mod neighbours;
 mod options;
 mod rules;
 mod site;

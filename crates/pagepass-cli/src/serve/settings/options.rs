@@ -158,6 +158,8 @@ options! {
         precompressed,
         /// Compress text that has no such sibling, once
         compress,
+        /// Promise that no file is written in place, so that none is checked or copied as it is sent
+        immutable,
         /// Serve names that start with a dot
         hidden,
         /// Follow symlinks that lead out of the root
@@ -182,6 +184,8 @@ options! {
         ;
         /// Take PUT and DELETE from clients with the token or a password
         upload,
+        /// Let uploaded pages run with the site's own rights
+        trust_uploads,
         /// Ask for the token or a password for reads too [default: true if one is set without --upload]
         private,
     }

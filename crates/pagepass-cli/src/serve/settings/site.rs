@@ -42,6 +42,8 @@ pub struct Site {
     pub clean_urls: bool,
     pub precompressed: bool,
     pub compress: bool,
+    pub immutable: bool,
+    pub(super) trusts_uploads: bool,
     pub hidden: bool,
     pub allow: Vec<Network>,
     pub deny: Vec<Network>,
@@ -113,6 +115,8 @@ impl Site {
             clean_urls: options.clean_urls == Some(true),
             precompressed: options.precompressed != Some(false),
             compress: options.compress == Some(true),
+            immutable: options.immutable == Some(true),
+            trusts_uploads: options.trust_uploads == Some(true),
             hidden: options.hidden == Some(true),
             allow: options.allow,
             deny: options.deny,
@@ -197,6 +201,11 @@ impl Sites {
             let nested = beside.filter(|(other, _)| is_within(&other.prefix, &site.prefix));
             sites[index].0.nested = nested.map(|(other, _)| other.prefix.clone()).collect();
         }
+        for index in 0..sites.len() {
+            let (site, all) = (&sites[index].0, sites.iter().map(|(site, _)| site));
+            let (fences, uploads) = (site.fences(all.clone()), site.upload_folders(all));
+            (sites[index].0.root.fences, sites[index].0.root.uploads) = (fences.into(), uploads.into());
+        }
         Ok(Self(sites.into_iter().map(|(site, _)| Arc::new(site)).collect()))
     }
 
@@ -234,6 +243,8 @@ fn checked_root(options: &Options, place: &Place) -> Result<Root, Failure> {
     let root = Root {
         path: std::path::absolute(given).map_err(cannot)?,
         open_ended: options.follow_symlinks == Some(true),
+        fences: Arc::default(),
+        uploads: Arc::default(),
     };
     match root.open(Patience::Wait) {
         Ok(_) => Ok(root),

@@ -3,6 +3,7 @@
 //! A body goes to a staging file and takes the target's name only once it is whole and synced.
 //! With `Content-Range` it is one part of a file whose staging outlives the request.
 
+mod digest;
 mod staging;
 mod target;
 
@@ -16,16 +17,22 @@ use pagepass::{Method, Progress, Side};
 use pagepass_http::{Known, OwnedRequest, Request, Status, field, path, range};
 use rustix::io::Errno;
 
-use super::files::{dispose, errno_of, status_of};
+use super::files::{Identity, dispose, errno_of, status_of};
 use super::handler::Halt;
 use super::response::Response;
 use super::settings::Site;
+use digest::Digests;
 pub use staging::PREFIX;
 use staging::Staging;
 use target::Target;
 
 const TOO_LARGE: Halt =
     Halt::Refuse(Status::CONTENT_TOO_LARGE, "the file is over this server's max-upload");
+
+const UNNAMED: Halt = Halt::Refuse(
+    Status::PRECONDITION_REQUIRED,
+    "name the file's version in every part, by ?upload=HASH or by Repr-Digest",
+);
 
 /// The receiving end of one PUT. Dropping it leaves the target as it was.
 pub struct Upload {
@@ -37,6 +44,10 @@ pub struct Upload {
     room: Range<u64>,
     /// The whole file's size, if this request is a part.
     total: Option<u64>,
+    /// Where this request began to write.
+    start: u64,
+    /// Of this request's body, and of the whole file.
+    digests: (Digests, Digests),
     /// Spliced and copied bytes not yet counted.
     moved: (u64, u64),
 }
@@ -56,7 +67,7 @@ pub fn put(
         ));
     }
     let target = Target::new(site, path)?;
-    target.check_replaceable(request)?;
+    let (current, digests) = (target.check_replaceable(request)?, Digests::of(request)?);
     let (limit, len) =
         (site.upload.unwrap_or(0), request.value(Known::ContentLength).and_then(field::number));
     let (staging, room, total) = match parts(request)? {
@@ -72,9 +83,16 @@ pub fn put(
         Some((part, total)) => {
             let id = path::parameter(request.query(), "upload").unwrap_or_default();
             let name = staging::name_of_parts(target.name(), total, id);
-            let held = target.directory().map_or(0, |directory| staging::held(&directory, &name));
+            // What is held may be of another version, unless a name or a digest can tell.
+            let may_join = !id.is_empty() || !digests.1.is_empty();
+            if !may_join && part.as_ref().is_some_and(|part| part.start > 0) {
+                return Err(UNNAMED);
+            }
+            let directory = target.directory().ok().filter(|_| may_join);
+            let held = directory.map_or(0, |directory| staging::held(&directory, &name));
             let Some(part) = part.clone().filter(|part| part.start <= held) else {
                 response.field("Upload-Offset", held.to_string());
+                current.iter().for_each(|current| response.field("ETag", Identity::of(current).etag(None)));
                 response.status = Status::ACCEPTED;
                 let gap = Halt::Refuse(
                     Status::CONFLICT,
@@ -90,6 +108,8 @@ pub fn put(
         staging: Some(staging),
         target,
         request,
+        start: room.start,
+        digests,
         room,
         total,
         moved: (0, 0),
@@ -177,7 +197,13 @@ impl Upload {
                 "the body is shorter than its Content-Range",
             ));
         }
-        if self.total.is_some_and(|total| self.room.end < total) {
+        let is_last = self.total.is_none_or(|total| self.room.end == total);
+        let wrong = Halt::Refuse(Status::BAD_REQUEST, "the bytes do not match their digest, and were not kept");
+        if !self.digests.0.hold_for(&staging.file, self.start..self.room.start)? {
+            return staging.discard_from(self.start).map_err(Halt::from).and(Err(wrong));
+        } else if is_last && !self.digests.1.hold_for(&staging.file, 0..self.room.start)? {
+            return staging.discard_from(0).map_err(Halt::from).and(Err(wrong));
+        } else if !is_last {
             staging.sync()?;
             let mut response = Response::new(Status::ACCEPTED);
             response.field("Upload-Offset", self.room.end.to_string());
@@ -246,7 +272,7 @@ impl From<Errno> for Halt {
             Errno::NOTEMPTY => Self::Refuse(Status::CONFLICT, "the directory is not empty"),
             Errno::NAMETOOLONG => Self::Refuse(Status::URI_TOO_LONG, "a name may have 255 bytes"),
             Errno::XDEV | Errno::LOOP => {
-                Self::Refuse(Status::FORBIDDEN, "the path leads outside the root")
+                Self::Refuse(Status::FORBIDDEN, "the path leads outside this site")
             }
             Errno::ACCESS | Errno::PERM | Errno::ROFS => {
                 Self::Refuse(Status::FORBIDDEN, "the server may not write there")

@@ -6,13 +6,14 @@ use std::num::NonZeroU64;
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
+use pagepass::copy::{Copier, Span};
 use pagepass_http::Status;
 use rustix::fs::{
     self, Advice, AtFlags, Dir, FallocateFlags, FlockOperation, Mode, OFlags, RenameFlags,
 };
 use rustix::io::{Errno, Result as SysResult};
 
-use crate::serve::files::with_descriptors;
+use crate::serve::files::{errno_of, with_descriptors};
 use crate::serve::handler::Halt;
 use crate::serve::response::unix_time;
 use crate::sys::file::{finish_writeback, start_writeback};
@@ -28,7 +29,7 @@ const KEEP_SECONDS: u64 = 7 * 86_400;
 const WRITE_BEHIND: u64 = 4 << 20;
 
 const WRITE: OFlags =
-    OFlags::WRONLY.union(OFlags::CLOEXEC).union(OFlags::NOFOLLOW).union(OFlags::NONBLOCK);
+    OFlags::RDWR.union(OFlags::CLOEXEC).union(OFlags::NOFOLLOW).union(OFlags::NONBLOCK);
 const MODE: Mode = Mode::from_raw_mode(0o666);
 
 pub struct Staging {
@@ -65,24 +66,43 @@ fn random_name() -> String {
 impl Staging {
     /// With `len`, the space is reserved now, so that a full disk is found before the body is sent.
     pub fn fresh(directory: OwnedFd, len: Option<u64>) -> SysResult<Self> {
-        let (file, name) = match with_descriptors(|| {
+        let staging = match with_descriptors(|| {
             fs::openat(&directory, c".", WRITE | OFlags::TMPFILE, MODE)
         }) {
             // NFS and FUSE have no unnamed files.
-            Err(Errno::OPNOTSUPP | Errno::ISDIR) => {
-                let name = random_name();
-                (
-                    fs::openat(&directory, &name, WRITE | OFlags::CREATE | OFlags::EXCL, MODE)?,
-                    Some(name),
-                )
-            }
-            file => (file?, None),
+            Err(errno) if is_refusal(errno) || errno == Errno::ISDIR => Self::named(directory)?,
+            file => Self { file: file?.into(), directory, name: None, resumable: false, writing: 0..0 },
         };
-        let staging = Self { file: file.into(), directory, name, resumable: false, writing: 0..0 };
         match len.map(|len| fs::fallocate(&staging.file, FallocateFlags::KEEP_SIZE, 0, len)) {
             Some(Err(errno @ (Errno::NOSPC | Errno::DQUOT | Errno::FBIG))) => Err(errno),
             _ => Ok(staging),
         }
+    }
+
+    fn named(directory: OwnedFd) -> SysResult<Self> {
+        let (name, flags) = (random_name(), WRITE | OFlags::CREATE | OFlags::EXCL);
+        let file = with_descriptors(|| fs::openat(&directory, &name, flags, MODE))?.into();
+        Ok(Self { file, directory, name: Some(name), resumable: false, writing: 0..0 })
+    }
+
+    /// A synced copy that has a name in `directory`, for where this one cannot be given one: some
+    /// file systems have no links, and Landlock allows none across folders before Linux 5.19.
+    pub fn copy_into(&self, directory: OwnedFd) -> SysResult<Self> {
+        let (copy, all) = (Self::named(directory)?, Span::all().source_offset(0));
+        copy.set_mode(fs::fstat(&self.file)?.st_mode)?;
+        Copier::new().immutable().copy(&self.file, &copy.file, all).map_err(|error| errno_of(error.into()))?;
+        copy.sync().map(|()| copy)
+    }
+
+    /// Does nothing on a file system that has no modes.
+    pub fn set_mode(&self, mode: u32) -> SysResult<()> {
+        unless_refused(fs::fchmod(&self.file, Mode::from_raw_mode(mode & 0o777)))
+    }
+
+    /// Forgets the bytes from `offset` on.
+    pub fn discard_from(&mut self, offset: u64) -> SysResult<()> {
+        self.resumable &= offset > 0;
+        fs::ftruncate(&self.file, offset)
     }
 
     /// Opens the parts gathered under `name`, and cuts them back to `offset`.
@@ -137,7 +157,7 @@ impl Staging {
 
     pub fn sync(&self) -> SysResult<()> {
         fs::fsync(&self.file)?;
-        if self.resumable { fs::fsync(&self.directory) } else { Ok(()) }
+        if self.resumable { sync_directory(&self.directory) } else { Ok(()) }
     }
 
     /// Gives the file its final name. Unless `replace`, EEXIST if that is taken.
@@ -182,6 +202,20 @@ impl Drop for Staging {
             let _ = fs::unlinkat(&self.directory, name, AtFlags::empty());
         }
     }
+}
+
+/// Whether the error says that the file system has no such operation.
+pub fn is_refusal(errno: Errno) -> bool {
+    matches!(errno, Errno::OPNOTSUPP | Errno::NOSYS | Errno::INVAL | Errno::PERM)
+}
+
+fn unless_refused(result: SysResult<()>) -> SysResult<()> {
+    result.or_else(|errno| if is_refusal(errno) { Ok(()) } else { Err(errno) })
+}
+
+/// SMB and some FUSE file systems cannot, and leave that to their server.
+pub fn sync_directory(directory: &OwnedFd) -> SysResult<()> {
+    unless_refused(fs::fsync(directory))
 }
 
 fn remove_abandoned(directory: &OwnedFd) {

@@ -4,12 +4,12 @@ use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use pagepass_http::conditional::{self, Validators, Verdict};
-use pagepass_http::{Request, Status};
+use pagepass_http::{Known, Request, Status};
 use rustix::fs::{self, AtFlags, FileType, Mode, Stat};
 use rustix::io::{Errno, Result as SysResult};
 
-use super::staging::Staging;
-use crate::serve::files::{Identity, OpenRoot, Patience, with_descriptors};
+use super::staging::{Staging, is_refusal, sync_directory};
+use crate::serve::files::{Identity, OpenRoot, with_descriptors};
 use crate::serve::handler::Halt;
 use crate::serve::response::Response;
 use crate::serve::settings::Site;
@@ -35,7 +35,7 @@ impl Target {
         Ok(Self {
             site: Arc::clone(site),
             path: path.into(),
-            root: with_descriptors(|| site.root.open(Patience::Wait))?,
+            root: with_descriptors(|| site.root.open_to_write())?,
         })
     }
 
@@ -71,7 +71,7 @@ impl Target {
             end += name.len() + 1;
             if self.open(&path[..end - 1]).err() == Some(Errno::NOENT) {
                 match fs::mkdirat(&directory, name, Mode::from_raw_mode(0o777)) {
-                    Ok(()) | Err(Errno::EXIST) => fs::fsync(&directory)?,
+                    Ok(()) | Err(Errno::EXIST) => sync_directory(&directory)?,
                     Err(errno) => return Err(errno),
                 }
             }
@@ -94,34 +94,46 @@ impl Target {
     /// Syncs the staged file, and puts it in place if the preconditions still hold.
     pub fn publish(&self, staging: &mut Staging, request: &Request<'_>) -> Result<Response, Halt> {
         if let Some(old) = self.check_replaceable(request)? {
-            fs::fchmod(&staging.file, Mode::from_raw_mode(old.st_mode & 0o777))?;
+            staging.set_mode(old.st_mode)?;
         }
         staging.sync()?;
         let directory = self.make_directory()?;
+        match self.rename(staging, &directory, request)? {
+            Err(errno) if errno == Errno::XDEV || is_refusal(errno) => {
+                *staging = staging.copy_into(self.directory()?)?;
+                Ok(self.rename(staging, &directory, request)??)
+            }
+            renamed => Ok(renamed?),
+        }
+    }
+
+    /// The inner error is that of the rename itself.
+    fn rename(&self, staging: &mut Staging, directory: &OwnedFd, request: &Request<'_>) -> Result<SysResult<Response>, Halt> {
         // Holding the old file open keeps the freeing of its blocks out of the lock.
         let _old = fs::openat(
-            &directory,
+            directory,
             self.name(),
             fs::OFlags::PATH | fs::OFlags::NOFOLLOW | fs::OFlags::CLOEXEC,
             Mode::empty(),
         );
         let lock = COMMIT.lock().unwrap_or_else(PoisonError::into_inner);
         let mut existed = self.check_replaceable(request)?.is_some();
-        match staging.rename(&directory, self.name(), existed) {
+        match staging.rename(directory, self.name(), existed) {
             // Another program was quicker, or the name is a link to nothing.
             Err(Errno::EXIST) => {
                 existed = self.check_replaceable(request)?.is_some();
-                staging.rename(&directory, self.name(), true)?;
+                staging.rename(directory, self.name(), true)?;
             }
-            renamed => renamed?,
+            Err(errno) => return Ok(Err(errno)),
+            Ok(()) => {}
         }
         let etag = Identity::of(&fs::fstat(&staging.file)?).etag(None);
         drop(lock);
-        fs::fsync(&directory)?;
+        sync_directory(directory)?;
         let mut response =
             Response::new(if existed { Status::NO_CONTENT } else { Status::CREATED });
         response.field("ETag", etag);
-        Ok(response)
+        Ok(Ok(response))
     }
 
     /// Removes a file, a link, or an empty directory.
@@ -139,7 +151,7 @@ impl Target {
             removed => removed?,
         }
         drop(lock);
-        Ok(fs::fsync(directory)?)
+        Ok(sync_directory(&directory)?)
     }
 
     fn current(&self) -> SysResult<Option<Stat>> {
@@ -165,8 +177,13 @@ fn split(path: &[u8]) -> (&[u8], &[u8]) {
 }
 
 fn check_preconditions(request: &Request<'_>, current: Option<&Stat>) -> Result<(), Halt> {
-    let current =
-        current.map(Identity::of).map(|identity| (identity.etag(None), identity.last_modified()));
+    let current = current.map(Identity::of).map(|identity| {
+        // The tag of a compressed form starts like the file's own, and stands for the same version.
+        let plain = identity.etag(None);
+        let mut tags = request.list(Known::IfMatch).chain(request.list(Known::IfNoneMatch));
+        let coded = tags.find(|tag| tag.strip_prefix(&plain[..17]).is_some_and(|rest| rest.starts_with(b"-")));
+        (coded.unwrap_or(&plain).to_vec(), identity.last_modified())
+    });
     match conditional::evaluate(
         request,
         current.as_ref().map(|(etag, modified)| Validators { etag, modified: *modified }),

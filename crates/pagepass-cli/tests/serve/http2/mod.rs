@@ -1,7 +1,7 @@
 //! HTTP/2.
 
 mod browser;
-mod client;
+pub mod client;
 mod handler;
 mod lifecycle;
 mod limits;

@@ -2,7 +2,7 @@
 
 mod acme;
 mod certificates;
-mod client;
+pub mod client;
 mod kernel;
 mod nfs;
 mod redirect;
@@ -22,7 +22,7 @@ fn certify(site: &Site, name: &str, names: &[&str]) -> String {
 }
 
 /// Serves `site` over HTTPS, as localhost, with `site.pem`.
-fn secure(site: Site, flags: &[&str]) -> Server {
+pub fn secure(site: Site, flags: &[&str]) -> Server {
     certify(&site, "site", &["localhost"]);
     site.serve(&[&["--tls-cert", "site.pem"], flags].concat())
 }

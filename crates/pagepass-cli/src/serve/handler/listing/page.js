@@ -50,6 +50,7 @@ show();
 
 let authorization = "";
 let uploads = Promise.resolve();
+let unfinished = 0;
 
 /** Waits for the sign-in form. */
 async function signIn() {
@@ -68,13 +69,15 @@ async function signIn() {
  * @param {string} url
  * @param {File} file
  * @param {HTMLProgressElement} progress
+ * @param {string | null} replaced The ETag of the file that the user agreed to replace.
  * @returns {Promise<XMLHttpRequest>}
  */
-function put(url, file, progress) {
+function put(url, file, progress, replaced) {
   return new Promise((resolve) => {
     const request = new XMLHttpRequest();
     request.open("PUT", url);
     request.setRequestHeader("Authorization", authorization);
+    request.setRequestHeader(replaced ? "If-Match" : "If-None-Match", replaced ?? "*");
     request.upload.onprogress = (event) => (progress.value = event.loaded / (event.total || 1));
     request.onloadend = () => resolve(request);
     request.send(file);
@@ -86,9 +89,18 @@ function put(url, file, progress) {
  * sending the file. Leaving the browser's own credentials out keeps its login box away.
  * @param {string} url
  */
-async function isRefused(url) {
+function ask(url) {
   const headers = { Authorization: authorization, "Content-Range": "bytes */1" };
-  return (await fetch(url, { method: "PUT", headers, credentials: "omit" })).status === 401;
+  return fetch(url, { method: "PUT", headers, credentials: "omit" });
+}
+
+/**
+ * The ETag of the file that has this name, if there is one. A PUT that sends nothing is asked, since
+ * a GET may be answered with a page that stands in for the file.
+ * @param {string} url
+ */
+async function probe(url) {
+  return (await ask(url)).headers.get("ETag");
 }
 
 /**
@@ -103,15 +115,21 @@ function upload(path, file) {
   [state.textContent, progress.value] = ["waiting", 0];
   const url = path.split("/").map(encodeURIComponent).join("/");
   const send = async () => {
-    const exists = (await fetch(url, { method: "HEAD" })).ok;
-    if (exists && !confirm(`Replace ${path}?`)) return "skipped";
-    while (await isRefused(url)) await signIn();
-    state.textContent = "uploading";
-    const { status, responseText } = await put(url, file, progress);
-    if (status < 200 || status > 299) throw new Error(responseText || "the connection broke");
+    while ((await ask(url)).status === 401) await signIn();
+    // 412 means that another writer came in between, so the user is asked again.
+    for (let replaced = await probe(url); ; ) {
+      if (replaced && !confirm(`Replace ${path}?`)) return "skipped";
+      state.textContent = "uploading";
+      const { status, responseText } = await put(url, file, progress, replaced);
+      if (status >= 200 && status <= 299) break;
+      const [before, now] = [replaced, await probe(url).catch(() => replaced)];
+      if ((status !== 412 && status !== 0) || now === before) throw new Error(responseText || "the connection broke");
+      replaced = now;
+    }
     progress.value = 1;
     return "done";
   };
+  unfinished += 1;
   const last = (uploads = uploads
     .then(send)
     .catch((error) => {
@@ -120,6 +138,7 @@ function upload(path, file) {
     })
     .then((outcome) => {
       state.textContent = outcome;
+      unfinished -= 1;
       if (uploads === last) void refresh();
     }));
 }
@@ -150,6 +169,9 @@ function uploadEntry(entry) {
 }
 
 if (field("uploads")) {
+  window.addEventListener("beforeunload", (event) => {
+    if (unfinished > 0) event.preventDefault();
+  });
   field("choose").addEventListener("change", () => {
     for (const file of field("choose").files ?? []) upload(file.name, file);
     field("choose").value = "";

@@ -54,7 +54,8 @@ fn write_page(
             b"<label class=\"button\">Upload<input id=\"choose\" type=\"file\" multiple></label>",
         );
     }
-    out.extend(b"<a class=\"button\" href=\"?tar\" rel=\"nofollow\">Download all</a></nav>\n");
+    // A form, since mirroring tools follow every link, and would fetch each file twice.
+    out.extend(b"<form><button class=\"button\" name=\"tar\">Download all</button></form></nav>\n");
     if writable {
         out.extend(include_bytes!("upload.html"));
     }

@@ -1,0 +1,126 @@
+//! A request that could not be answered on its loop, on its way through the other lanes.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use pagepass_http::{Method, OwnedRequest, Request, Status};
+
+use super::admission::budget::{self, Permit};
+use super::admission::{Presence, Waiter, logins};
+use super::context::{Done, Pools, Reply};
+use super::files::{Files, Lane, WouldBlock};
+use super::handler::{self, Asker, Scratch};
+use super::response::Response;
+use super::settings::Settings;
+
+/// The nice value of the compute and login lanes, so that they take only what the loops leave.
+const COMPUTE_NICE: i32 = 10;
+/// The memory of all waiting requests: 50,000 ordinary ones, or 2,000 with the largest head.
+const MOST_BYTES: usize = 64 << 20;
+/// What one takes beside its head.
+const OVERHEAD: usize = 1 << 10;
+/// A client that has stopped sending may have left, or may be waiting. It is answered unless its
+/// request has had to wait this long.
+const BENEFIT_OF_DOUBT: Duration = Duration::from_secs(1);
+
+static BYTES: AtomicUsize = AtomicUsize::new(0);
+
+pub struct Deferred {
+    request: OwnedRequest,
+    asker: Asker,
+    presence: Arc<Presence>,
+    /// A PUT or DELETE is carried out even if its client has left.
+    writes: bool,
+    /// When it joined the line that it is in.
+    since: Instant,
+    settings: Arc<Settings>,
+    pools: Pools,
+    reply: Reply,
+    weight: Weight,
+}
+
+/// Counts towards [`MOST_BYTES`] until it is dropped.
+struct Weight(usize);
+
+impl Drop for Weight {
+    fn drop(&mut self) {
+        BYTES.fetch_sub(self.0, Relaxed);
+    }
+}
+
+impl Deferred {
+    pub fn new(
+        request: &Request<'_>,
+        mut asker: Asker,
+        presence: Arc<Presence>,
+        (settings, pools): (Arc<Settings>, Pools),
+        reply: Reply,
+    ) -> Box<Self> {
+        let fields = request.fields.iter().map(|field| field.name.len() + field.value.len() + 64);
+        let weight = Weight(OVERHEAD + request.target.len() + fields.sum::<usize>());
+        BYTES.fetch_add(weight.0, Relaxed);
+        asker.presence = Some(Arc::clone(&presence));
+        let writes = matches!(request.method, Method::Put | Method::Delete);
+        let (request, since) = (OwnedRequest::new(request), Instant::now());
+        Box::new(Self { request, asker, presence, writes, since, settings, pools, reply, weight })
+    }
+
+    /// Sends a new request on its way, unless too many are.
+    pub fn begin(self: Box<Self>, lane: Lane) {
+        if BYTES.load(Relaxed) - self.weight.0 >= MOST_BYTES {
+            return self.refuse(Status::SERVICE_UNAVAILABLE, "too many requests are waiting; try again");
+        }
+        self.join(lane);
+    }
+
+    fn join(mut self: Box<Self>, lane: Lane) {
+        self.since = Instant::now();
+        match lane {
+            Lane::Login => logins::wait(self.asker.client, self),
+            Lane::Disk => self.pools.disk.clone().run(move || self.run(lane)),
+            Lane::Compute => self.pools.compute.clone().run(move || self.run(lane)),
+            Lane::Budget => budget::wait(Arc::clone(&self.presence), self),
+        }
+    }
+
+    fn run(mut self: Box<Self>, lane: Lane) {
+        if self.is_abandoned() {
+            return self.refuse(Status::SERVICE_UNAVAILABLE, "the server is too busy; try again");
+        }
+        if matches!(std::thread::current().name(), Some("compute" | "login")) {
+            // On Linux this is per thread. Failing leaves the lane as important as the loops.
+            let _ = rustix::process::setpriority_process(None, COMPUTE_NICE);
+        }
+        let mut response = Response::new(Status::OK);
+        let result = self.request.with(|request| {
+            let (files, scratch) = (Files::Blocking(lane), &mut Scratch::default());
+            handler::answer(request, &mut self.asker, &self.settings, files, scratch, &mut response)
+        });
+        match result {
+            Ok(upload) => self.reply.send(upload.map_or(Done::Response(response), Done::Upload)),
+            Err(WouldBlock(lane)) => self.join(lane),
+        }
+    }
+}
+
+impl Waiter for Deferred {
+    fn is_abandoned(&self) -> bool {
+        let has_left = || self.presence.has_finished() && self.since.elapsed() > BENEFIT_OF_DOUBT;
+        self.presence.is_closed() || (!self.writes && has_left())
+    }
+
+    fn refuse(self: Box<Self>, status: Status, why: &'static str) {
+        let mut response = Response::explained(status, why);
+        response.field("Retry-After", "1");
+        self.reply.send(Done::Response(response));
+    }
+
+    fn resume(mut self: Box<Self>, permit: Option<Permit>) {
+        if permit.is_none() {
+            return self.run(Lane::Login);
+        }
+        self.asker.permit = permit;
+        self.join(Lane::Disk);
+    }
+}
