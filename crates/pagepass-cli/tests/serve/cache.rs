@@ -6,6 +6,7 @@ use std::os::unix::fs::symlink;
 
 use pagepass_testkit::{Signal, assert_same, bytes, eventually, need, skip};
 
+use crate::siblings::pack;
 use crate::support::{Client, F, Mount, Server, Site};
 
 /// Asks until the answer comes from the cache.
@@ -156,8 +157,8 @@ fn a_sibling_that_appears_or_goes_is_noticed() {
     let server = Site::new().serve(&[]);
     let mut client = server.connect();
     heat(&server, &mut client, "/F");
-    server.write("F.gz", "zipped");
-    assert_eq!(server.get("/F", &["Accept-Encoding: gzip"]).text(), "zipped");
+    server.write("F.gz", pack("gz", F));
+    assert_eq!(server.get("/F", &["Accept-Encoding: gzip"]).body, pack("gz", F));
     heat(&server, &mut client, "/F");
     fs::remove_file(server.path("F.gz")).unwrap();
     assert_eq!(server.get("/F", &["Accept-Encoding: gzip"]).body, F);
@@ -174,8 +175,8 @@ fn the_first_sibling_in_a_directory_of_many_misses_is_noticed() {
     let mut names =
         threads.filter_map(|thread| fs::read_to_string(thread.ok()?.path().join("comm")).ok());
     assert!(names.any(|name| name == "survey\n"), "the directory was never surveyed");
-    server.write("d/299.gz", "zipped");
-    assert_eq!(server.get("/d/299", &["Accept-Encoding: gzip"]).text(), "zipped");
+    server.write("d/299.gz", pack("gz", "plain"));
+    assert_eq!(server.get("/d/299", &["Accept-Encoding: gzip"]).body, pack("gz", "plain"));
 }
 
 #[test]
@@ -295,6 +296,8 @@ fn a_hot_request_allocates_nothing() {
         site.write("index.html", [0; 5000]);
         let mut command =
             site.command(&["root", "--listen", "0", "--workers", "1", "--access-log", "log"]);
+        // A guard allocates, so a range of a file that is not in memory is sent without one.
+        command.arg("--immutable");
         let mut server = site.start(command.env("LD_PRELOAD", "libmemusage.so"));
         let mut client = server.connect();
         for (path, field) in [

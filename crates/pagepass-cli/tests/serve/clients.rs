@@ -36,9 +36,9 @@ fn curl_resumes_decodes_and_uploads() {
     assert_eq!(
         shell(
             &server,
-            "echo zipped | gzip > root/F.gz; touch root/F; curl -fsS --compressed $URL/F"
+            "gzip -k root/F; curl -fsS --compressed -w ' %header{content-encoding}' $URL/F"
         ),
-        "zipped\n"
+        "0123456789 gzip"
     );
     shell(
         &server,

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::time::{Duration, UNIX_EPOCH};
 
+use crate::siblings::pack;
 use crate::support::{F, Site};
 
 const OLD: &str = "Sat, 01 Jan 2000 00:00:00 GMT";
@@ -150,11 +151,10 @@ fn an_mtime_in_the_future_is_not_sent() {
 #[test]
 fn a_sibling_is_sent_with_its_own_length_and_etag_and_the_files_type() {
     let site = Site::new();
-    for (name, content) in
-        [("a.js", "plain text"), ("a.js.br", "br"), ("a.js.zst", "zstd"), ("a.js.gz", "gzip")]
-    {
-        site.write(name, content);
-        pin_mtime(&site, name, 5_000_000);
+    site.write("a.js", "plain text");
+    let packed = |coding| pack(match coding { "gzip" => "gz", other => other }, "plain text");
+    for (name, coding) in [("a.js.br", "br"), ("a.js.zst", "zstd"), ("a.js.gz", "gzip")] {
+        site.write(name, packed(coding));
     }
     let server = site.serve(&[]);
     let plain = server.get("/a.js", &[]);
@@ -174,8 +174,8 @@ fn a_sibling_is_sent_with_its_own_length_and_etag_and_the_files_type() {
         let (reply, head) =
             (server.get("/a.js", &[&field]), server.connect().ask("HEAD", "/a.js", &[&field], b""));
         assert_eq!(
-            (reply.text().as_str(), reply.field("content-encoding")),
-            (coding, Some(coding))
+            (&reply.body, reply.field("content-encoding")),
+            (&packed(coding), Some(coding))
         );
         assert_eq!(reply.field("content-type"), Some("text/javascript; charset=utf-8"));
         assert_ne!(reply.field("etag"), plain.field("etag"));
@@ -186,8 +186,8 @@ fn a_sibling_is_sent_with_its_own_length_and_etag_and_the_files_type() {
     // Siblings that were made from an earlier version are passed over.
     server.write("a.js", "edited");
     assert_eq!(server.get("/a.js", &["Accept-Encoding: br"]).text(), "edited");
-    server.write("a.js.br", "br again");
-    assert_eq!(server.get("/a.js", &["Accept-Encoding: br"]).text(), "br again");
+    server.write("a.js.br", pack("br", "edited"));
+    assert_eq!(server.get("/a.js", &["Accept-Encoding: br"]).body, pack("br", "edited"));
 }
 
 #[test]

@@ -181,6 +181,7 @@ fn the_combined_log_keeps_a_clients_text_as_text_and_follows_a_rotation() {
 fn the_json_log_has_the_bytes_that_were_really_sent() {
     let site = Site::new();
     site.write("large", vec![0; 16 << 20]);
+    pagepass_testkit::age(&site.path("large"));
     let server = site.serve(&["--access-log", "log", "--log-format", "json"]);
     Client::narrow(server.address).begin("GET", "/large", &[]).bytes(100_000);
     let line: serde_json::Value = serde_json::from_str(&logged(&server, "log", 1)[0]).unwrap();

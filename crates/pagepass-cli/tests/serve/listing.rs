@@ -50,6 +50,7 @@ fn a_folder_unpacks_to_what_gets_would_give() {
     (0..100).for_each(|n| site.write(format!("d/many/{n}"), bytes(n, n as usize * 16)));
     [&long, "d/.hidden", "d/private/secret"].into_iter().for_each(|name| site.write(name, "x"));
     site.write("d/large", &large);
+    pagepass_testkit::age(&site.path("d/large"));
     fs::create_dir(site.path("d/empty")).unwrap();
     symlink(".", site.path("d/many/loop")).unwrap();
     symlink(site.write_beside("secret", ""), site.path("d/outside")).unwrap();
@@ -60,7 +61,7 @@ fn a_folder_unpacks_to_what_gets_would_give() {
 
     let reply = server.get("/d/?tar", &[]);
     assert_eq!(reply.field("content-disposition"), Some("attachment; filename=\"d.tar\""));
-    assert_eq!(server.sent_by("sendfile"), large.len() as u64 + 16 * 4950 + 1);
+    assert_eq!(server.sent_by("sendfile"), (large.len() - large.len() / 16) as u64);
     assert_same(&server.connect().send("GET /d/?tar HTTP/1.0\r\n\r\n").reply().body, &reply.body);
     run(Command::new("tar").args([
         "-xf",

@@ -1,5 +1,6 @@
 //! `pagepass serve`, as clients see it.
 
+mod budgets;
 mod cache;
 mod clients;
 mod conditions;
@@ -9,11 +10,14 @@ mod http2;
 mod lifecycle;
 mod limits;
 mod listing;
+mod neighbours;
 mod paths;
 mod process;
+mod siblings;
 mod sites;
 mod support;
 mod tls;
 mod transfers;
+mod upload_checks;
 mod uploads;
 mod versions;

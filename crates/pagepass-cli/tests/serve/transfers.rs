@@ -1,11 +1,11 @@
 //! Large bodies: every method, slow readers, and files that change while they are sent.
 
 use std::fs::{File, OpenOptions};
-use std::io::{Read, Write};
+use std::io::Read;
 use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
-use pagepass_testkit::{assert_same, bytes, skip};
+use pagepass_testkit::{age, assert_same, bytes, skip};
 
 use crate::support::{Client, F, Site};
 
@@ -22,7 +22,7 @@ fn every_method_gives_the_same_bytes_through_a_narrow_socket() {
     for method in METHODS {
         let site = Site::new();
         site.write("large", &content);
-        let server = site.serve(&["--method", method]);
+        let server = site.serve(&["--method", method, "--immutable"]);
         let mut client = Client::narrow(server.address);
         client
             .begin("GET", "/large", &[])
@@ -42,11 +42,12 @@ fn every_method_gives_the_same_bytes_through_a_narrow_socket() {
 #[test]
 fn by_default_small_files_come_from_memory_and_large_ones_by_sendfile() {
     let site = Site::new();
-    site.write("large", [1; 100_000]);
+    site.write("large", vec![1; 1_000_000]);
+    age(&site.path("large"));
     let server = site.serve(&[]);
     let mut client = server.connect();
-    assert_eq!([client.get("/large").body.len(), client.get("/F").body.len()], [100_000, 10]);
-    assert_eq!(server.sent_by("sendfile"), 100_000);
+    assert_eq!([client.get("/large").body.len(), client.get("/F").body.len()], [1_000_000, 10]);
+    assert_eq!(server.sent_by("sendfile"), 1_000_000 - (256 << 10));
 }
 
 #[test]
@@ -73,6 +74,7 @@ fn a_cold_file_is_read_off_the_loop_and_keeps_its_place_in_line() {
     let (site, content) = (Site::new(), bytes(2, 9 << 20));
     site.write("cold", &content);
     site.write("small", &content[..5000]);
+    age(&site.path("cold"));
     let server = site.serve(&[]);
     let mut client = server.connect();
     client.get("/F");
@@ -91,7 +93,7 @@ fn a_cold_file_is_read_off_the_loop_and_keeps_its_place_in_line() {
     assert_eq!(client.reply().body, F);
     assert_same(&client.reply().body, &content[..5000]);
     assert!(server.metric("jobs_total") >= jobs + 2);
-    assert_eq!(server.sent_by("sendfile"), 9 << 20);
+    assert_eq!(server.sent_by("sendfile"), (9 << 20) / 16 * 15);
 }
 
 #[test]
@@ -158,13 +160,8 @@ fn rewriting_a_file_fails_its_transfer_but_appending_does_not() {
         client.begin("GET", "/large", &["Connection: close"]).head();
         // Timestamps may be as coarse as a clock tick.
         std::thread::sleep(Duration::from_millis(20));
-        OpenOptions::new()
-            .write(true)
-            .append(append)
-            .open(server.path("large"))
-            .unwrap()
-            .write_all(b"new")
-            .unwrap();
+        let file = OpenOptions::new().write(true).open(server.path("large")).unwrap();
+        file.write_all_at(b"new", content.len() as u64 - if append { 0 } else { 3 }).unwrap();
         std::thread::sleep(Duration::from_millis(20));
         let mut received = Vec::new();
         client.0.read_to_end(&mut received).unwrap();

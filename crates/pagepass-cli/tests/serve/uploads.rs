@@ -10,14 +10,14 @@ use pagepass_testkit::{Signal, assert_same, bytes, eventually, need, skip};
 use crate::support::{Client, F, Mount, Reply, Server, Site};
 
 pub const TOKEN: &str = "a-token-that-is-long-enough";
-const BEARER: &str = "Authorization: Bearer a-token-that-is-long-enough";
+pub const BEARER: &str = "Authorization: Bearer a-token-that-is-long-enough";
 
 pub fn writable(site: Site, flags: &[&str]) -> Server {
     let token = site.write_beside("token", format!("\u{feff}{TOKEN}\r\n"));
     site.serve(&[&["--upload", "--token-file", &token], flags].concat())
 }
 
-fn put(server: &Server, path: &str, fields: &[&str], body: &[u8]) -> Reply {
+pub fn put(server: &Server, path: &str, fields: &[&str], body: &[u8]) -> Reply {
     server.connect().ask("PUT", path, &[&[BEARER], fields].concat(), body)
 }
 
@@ -39,7 +39,7 @@ fn received(server: &Server) -> u64 {
     received_by(server, "splice") + received_by(server, "read-write")
 }
 
-fn names(site: &Site, directory: &str) -> Vec<String> {
+pub fn names(site: &Site, directory: &str) -> Vec<String> {
     let mut names: Vec<_> = fs::read_dir(site.path(directory))
         .unwrap()
         .map(|entry| entry.unwrap().file_name().into_string().unwrap())
@@ -124,7 +124,7 @@ fn an_upload_in_parts_resumes_after_a_kill() {
     let part = |server: &Server, range: std::ops::Range<usize>| {
         put(
             server,
-            "/F",
+            "/F?upload=v1",
             &[&format!("Content-Range: bytes {}-{}/1000000", range.start, range.end - 1)],
             &content[range],
         )
@@ -135,7 +135,7 @@ fn an_upload_in_parts_resumes_after_a_kill() {
     assert_eq!(offset(part(&server, 0..1000)), (202, 1000));
     let _cut = half_put(
         &server,
-        "/F",
+        "/F?upload=v1",
         &["Content-Range: bytes 1000-999999/1000000"],
         999_000,
         &content[1000..400_000],
@@ -151,7 +151,7 @@ fn an_upload_in_parts_resumes_after_a_kill() {
 
     let server = writable(server.site, &[]);
     assert_eq!(
-        offset(put(&server, "/F", &["Content-Range: bytes */1000000"], b"")),
+        offset(put(&server, "/F?upload=v1", &["Content-Range: bytes */1000000"], b"")),
         (202, 400_000)
     );
     assert_eq!(

@@ -298,20 +298,18 @@ fn a_log_that_is_being_written_downloads_whole() {
 #[test]
 fn a_popular_file_is_sent_from_a_snapshot_that_no_write_reaches() {
     let (server, content) = (Site::new().serve(&[]), pagepass_testkit::bytes(2, 1 << 20));
-    server.write("f", &content);
-    age(&server.path("f"));
-    // Only a snapshot is sent by sendfile to its last byte.
-    let mut waiting = None;
-    eventually("a response comes from a snapshot", || {
-        (0..10).for_each(|_| assert_same(&server.get("/f", &[]).body, &content));
-        let (before, mut client) = (server.sent_by("sendfile"), server.connect());
-        client.begin("GET", "/f", &[]).head();
-        std::thread::sleep(Duration::from_millis(50));
-        waiting = Some(client);
-        server.sent_by("sendfile") - before == 1 << 20
+    // A response that misses the snapshot's second is cut instead, and the test begins again.
+    eventually("a response outlives a write to its file", || {
+        server.replace("f", &content);
+        age(&server.path("f"));
+        (0..20).for_each(|_| assert_same(&server.get("/f", &[]).body, &content));
+        let mut client = Client::narrow(server.address);
+        client.begin("GET", "/f", &["Connection: close"]).head();
+        File::options().write(true).open(server.path("f")).unwrap().write_all(&vec![0; 1 << 20]).unwrap();
+        let body = client.rest();
+        assert!(body.len() < content.len() || body == content);
+        body == content
     });
-    File::options().write(true).open(server.path("f")).unwrap().write_all(&vec![0; 1 << 20]).unwrap();
-    assert_same(&waiting.unwrap().bytes(1 << 20), &content);
     assert_same(&server.get("/f", &[]).body, &vec![0; 1 << 20]);
 }
 

@@ -316,11 +316,11 @@ impl Guard {
                     let bytes = read(range.clone())?;
                     *digest = xxh3_64_with_seed(&bytes, *digest);
                     self.ranges.skip(range);
+                    version.refuse_remote_shrink(file)?;
                     if self.ranges.remaining() == 0 {
                         if digest != expected {
                             return Err(Error::changed());
                         }
-                        version.refuse_remote_shrink(file)?;
                         self.state = State::Done;
                     }
                     return Ok(Next::Write(bytes));

@@ -224,8 +224,12 @@ impl Http2 {
     /// Decides what the connection waits for.
     fn settle(&mut self, has_more: bool, link: &mut Link, context: &mut Context<'_>) -> Next {
         self.ledger.settle(link.sent, context);
+        // A client that reads what is in its own socket's buffer is making progress too.
+        let since = link.since;
         self.start_parts(link, context);
-        self.progress = self.progress.max(link.since.min(context.now()));
+        if link.since != since {
+            self.progress = link.since;
+        }
         let (now, resumes) = (context.now(), self.backlog && !self.is_congested(link));
         let wait = if has_more || resumes {
             context.reactor.again(link.token);

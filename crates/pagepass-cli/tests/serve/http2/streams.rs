@@ -13,6 +13,7 @@ const LARGE: usize = 8 << 20;
 fn serve(flags: &[&str]) -> Server {
     let site = Site::new();
     site.write("large", bytes(1, LARGE));
+    pagepass_testkit::age(&site.path("large"));
     site.serve(flags)
 }
 

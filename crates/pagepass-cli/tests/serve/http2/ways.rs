@@ -9,10 +9,11 @@ use crate::support::{Client, Server, Site};
 
 const SIZES: [usize; 7] = [1, 8192, 16_384, 16_385, 32_768, 100_001, 700_000];
 
+/// With no guard, so that every byte goes the way that is being tested.
 fn serve(flags: &[&str]) -> Server {
     let site = Site::new();
     SIZES.iter().for_each(|&size| site.write(size.to_string(), bytes(size as u64, size)));
-    site.serve(flags)
+    site.serve(&[&["--immutable"], flags].concat())
 }
 
 /// Asks for every file many times at once, and for ranges that start inside a page.
@@ -51,6 +52,17 @@ fn short_writes_and_odd_frame_sizes_lose_nothing() {
     fetch_all(Client::narrow(server.address), 16_384);
     fetch_all(server.connect(), 20_001);
     fetch_all(server.connect(), 300_000);
+}
+
+#[test]
+fn guarded_bodies_share_a_connection_whether_their_files_are_new_or_at_rest() {
+    let server = serve(&[]).site.serve(&[]);
+    for _ in 0..2 {
+        fetch_all(Client::narrow(server.address), 16_384);
+        fetch_all(server.connect(), 20_001);
+        SIZES.iter().for_each(|size| pagepass_testkit::age(&server.path(size.to_string())));
+    }
+    assert!(server.sent_by("splice") > 0);
 }
 
 #[test]

@@ -24,7 +24,7 @@ fn files_go_to_curl_by_sendfile_and_the_kernels_counters_rise() {
     let before = counter("TlsTxSw");
     let fetches = serving::curl_fetches_in_every_cipher(&server);
     assert!(counter("TlsTxSw") >= before + fetches);
-    assert_eq!(server.sent_by("sendfile"), fetches * LARGE as u64);
+    assert_eq!(server.sent_by("sendfile"), fetches * (LARGE as u64 - 1));
 
     serving::a_slow_reader_gets_every_byte_and_then_close_notify(&server);
     serving::a_file_that_shrinks_ends_without_close_notify(&server);

@@ -93,6 +93,7 @@ fn every_method_sends_a_cold_file_and_a_range_of_it() {
     for (seed, method) in (0..).zip(["sendfile", "mmap", "read-write"]) {
         let (server, content) = (share.serve(&["--method", method]), bytes(seed, LEN));
         fs::write(share.behind.join(method), &content).unwrap();
+        pagepass_testkit::age(&share.behind.join(method));
         let range = server.get(&format!("/{method}"), &["Range: bytes=300000-"]);
         assert_same(&range.body, &content[300_000..]);
         assert_same(&server.get(&format!("/{method}"), &[]).body, &content);

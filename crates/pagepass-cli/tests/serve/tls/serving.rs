@@ -17,6 +17,7 @@ pub const LARGE: usize = 1_500_001;
 pub fn with_large_file(flags: &[&str]) -> Server {
     let site = Site::new();
     site.write("large", bytes(1, LARGE));
+    pagepass_testkit::age(&site.path("large"));
     secure(site, flags)
 }
 
@@ -39,7 +40,7 @@ fn curl_fetches_in_every_cipher_of_both_versions() {
     let server = with_large_file(&[]);
     assert!(server.daemon.line("serving").contains("at https://127.0.0.1:"));
     let fetches = curl_fetches_in_every_cipher(&server);
-    assert!(server.sent_by("read-write") >= fetches * LARGE as u64);
+    assert!(server.sent_by("read-write") >= fetches * (LARGE as u64 - 1));
     let range = run(curl(&server, "/large").args(["-r", "16380-49999"])).stdout;
     assert_same(&range, &bytes(1, LARGE)[16_380..50_000]);
 }
