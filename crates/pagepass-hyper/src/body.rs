@@ -45,7 +45,12 @@ pub(crate) struct Content {
 }
 
 impl Content {
-    pub fn new(file: Arc<File>, version: Option<Arc<Version>>, pieces: Vec<Piece>, callback: Option<Callback>) -> Self {
+    pub fn new(
+        file: Arc<File>,
+        version: Option<Arc<Version>>,
+        pieces: Vec<Piece>,
+        callback: Option<Callback>,
+    ) -> Self {
         let len = pieces.iter().map(Piece::len).sum();
         let from_file = pieces.iter().filter(|piece| matches!(piece, Piece::File(_)));
         let reporter = Arc::new(Reporter::new(from_file.map(Piece::len).sum(), callback));
@@ -58,7 +63,9 @@ impl Content {
 
     /// What sends every file range to a socket, unless some were read already.
     pub fn sender(&self) -> Option<FileSend> {
-        self.steps.is_none().then(|| FileSend::new(Arc::clone(&self.file), self.guard(Tail::Short), None))
+        self.steps
+            .is_none()
+            .then(|| FileSend::new(Arc::clone(&self.file), self.guard(Tail::Short), None))
     }
 
     fn guard(&self, tail: Tail) -> Guard {
@@ -98,7 +105,9 @@ impl Content {
             Some(steps) => steps,
             None => Steps::new(Arc::clone(&self.file), self.guard(Tail::ALL)),
         };
-        let Next::Write(bytes) = ready!(self.steps.insert(steps).poll_next(context)).map_err(io::Error::from)? else {
+        let Next::Write(bytes) =
+            ready!(self.steps.insert(steps).poll_next(context)).map_err(io::Error::from)?
+        else {
             unreachable!("a guard that lends nothing gives bytes until the ranges end");
         };
         self.next(bytes.len() as u64);

@@ -76,7 +76,8 @@ impl Lookup {
             },
         };
         let file = self.content_type.iter().cloned().fold(file, FileResponse::content_type);
-        let mut response = if self.is_immutable { file.immutable() } else { file }.respond_to(request);
+        let mut response =
+            if self.is_immutable { file.immutable() } else { file }.respond_to(request);
         if let Some(coding) = coding.filter(|_| response.status().is_success()) {
             response
                 .headers_mut()

@@ -62,7 +62,12 @@ pub use {
 pub mod page_cache;
 #[cfg(zero_copy)]
 #[doc(hidden)]
-pub use {buffer::Buffer, pipe::Pipe, queue::*, sys::socket::{set_option, unacknowledged}};
+pub use {
+    buffer::Buffer,
+    pipe::Pipe,
+    queue::*,
+    sys::socket::{set_option, unacknowledged},
+};
 
 /// Whether this build has the kernel's methods.
 #[doc(hidden)]

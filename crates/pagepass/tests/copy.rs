@@ -114,7 +114,8 @@ fn every_rung_gives_the_same_bytes_between_all_kinds_of_end() {
                 _ => Some(Method::Splice),
             };
             for blocking in [true, false] {
-                let ran = pass(&data, from, to, Copier::new().starting_at(start), blocking);
+                let ran =
+                    pass(&data, from, to, Copier::new().immutable().starting_at(start), blocking);
                 assert_eq!(ran, expected.unwrap_or(ran), "{from:?} to {to:?} from {start}");
             }
         }

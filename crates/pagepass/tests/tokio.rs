@@ -29,6 +29,7 @@ async fn tcp() -> (TcpStream, TcpStream) {
 fn file_of(content: &[u8]) -> Arc<File> {
     let mut file = tempfile::tempfile_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     file.write_all(content).unwrap();
+    pagepass_testkit::age_file(&file);
     file.into()
 }
 
@@ -48,7 +49,7 @@ async fn every_method_sends_a_range() {
     for method in [Method::Sendfile, Method::Mmap, Method::ReadWrite] {
         let (mut socket, peer) = tcp().await;
         let (reader, transfer) =
-            (tokio::spawn(read_all(peer)), Transfer::new().starting_at(method));
+            (tokio::spawn(read_all(peer)), Transfer::new().peer_reads().starting_at(method));
         let sent = transfer.send_file(file_of(&data), &mut socket, 3..).await.unwrap();
         drop(socket);
         assert_same(&reader.await.unwrap(), &data[3..]);
@@ -59,7 +60,7 @@ async fn every_method_sends_a_range() {
 #[tokio::test]
 async fn ranges_of_every_shape_are_sent_or_refused() {
     let (file, (mut socket, peer)) = (file_of(b"0123456789"), UnixStream::pair().unwrap());
-    let sent = send_file(file.clone(), &mut socket, ..).await.unwrap();
+    let sent = Transfer::new().immutable().send_file(file.clone(), &mut socket, ..).await.unwrap();
     assert_eq!(sent.method(), here(Method::Sendfile));
     send_file(file.clone(), &mut socket, 2..=4).await.unwrap();
     assert_eq!(send_file(file.clone(), &mut socket, 10..).await.unwrap().method(), None);
@@ -70,7 +71,7 @@ async fn ranges_of_every_shape_are_sent_or_refused() {
     assert!(send_file(file.clone(), &mut socket, 11..).await.is_err());
     assert!(send_file(file, &mut socket, u64::MAX - 1..=u64::MAX).await.is_err());
     drop(socket);
-    assert_eq!(read_all(peer).await, b"012345678923489");
+    assert_eq!(read_all(peer).await, b"0123456789234");
 }
 
 #[tokio::test]
@@ -221,7 +222,8 @@ mod linux {
                 let (mut socket, peer) = tcp().await;
                 let reader = tokio::spawn(read_all(peer));
                 is_cold.then(evict);
-                let sent = send_file(file.clone(), &mut socket, ..100_000).await.unwrap();
+                let transfer = Transfer::new().immutable();
+                let sent = transfer.send_file(file.clone(), &mut socket, ..100_000).await.unwrap();
                 drop(socket);
                 assert_same(&reader.await.unwrap(), &data);
                 assert_eq!(sent.method(), Some(Method::Sendfile));

@@ -188,7 +188,8 @@ fn whole(bytes: &[u8]) -> Span {
 
 /// Fails with the kernel's reason if `method` does not apply.
 fn copy_by(method: Method, source: impl AsFd, sink: impl AsFd, span: Span) -> io::Result<()> {
-    let copied = Copier::new().immutable().starting_at(method).copy(source.as_fd(), sink.as_fd(), span)?;
+    let copied =
+        Copier::new().immutable().starting_at(method).copy(source.as_fd(), sink.as_fd(), span)?;
     match copied.skipped().find(|(skipped, _)| *skipped == method) {
         Some((_, why)) => Err(io::Error::other(why.to_string())),
         None if copied.method() == Some(method) => Ok(()),

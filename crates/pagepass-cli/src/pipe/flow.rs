@@ -81,7 +81,19 @@ impl<'a> Flow<'a> {
         let mut tees: Vec<_> = outputs.iter().map(branch).collect();
         let stdout = tees.pop().expect("stdout is always an output");
         let copies = args.no_splice || start == Method::ReadWrite || line_end.is_some();
-        Self { meter, tees, stdout, lost: 0, copier, throttle, step, limit, line_end, copies, is_immutable: args.immutable }
+        Self {
+            meter,
+            tees,
+            stdout,
+            lost: 0,
+            copier,
+            throttle,
+            step,
+            limit,
+            line_end,
+            copies,
+            is_immutable: args.immutable,
+        }
     }
 
     pub fn is_full(&self) -> bool {
@@ -95,7 +107,8 @@ impl<'a> Flow<'a> {
     pub fn pass(&mut self, input: File, name: &str) -> Result<(), Halt> {
         let input = Arc::new(input);
         self.meter.set_input(Some(Arc::clone(&input)));
-        let version = || Version::of(&*input).ok().filter(|version| version.describes_contents(&*input));
+        let version =
+            || Version::of(&*input).ok().filter(|version| version.describes_contents(&*input));
         let result = if !self.copies && self.tees.is_empty() {
             self.straight(&input)
         } else if let Some(version) = (!self.is_immutable).then(version).flatten() {
@@ -151,7 +164,8 @@ impl<'a> Flow<'a> {
     /// Passes one version of a file by tee or by copy, as [`Copier`] does for a single output.
     fn guarded(&mut self, mut input: &File, version: Arc<Version>) -> Result<(), pagepass::Error> {
         let of_input = |error| pagepass::Error::new(Side::Source, error);
-        let outputs: Vec<_> = self.tees.iter().chain([&self.stdout]).map(|branch| &branch.output.file).collect();
+        let outputs: Vec<_> =
+            self.tees.iter().chain([&self.stdout]).map(|branch| &branch.output.file).collect();
         let longest = outputs.iter().map(Tail::for_sink).max_by_key(|tail| match tail {
             Tail::Len(len) => *len,
             _ => 0,
@@ -162,7 +176,10 @@ impl<'a> Flow<'a> {
         let tail = longest.filter(|_| !self.copies).unwrap_or(Tail::ALL);
         let mut guard = Guard::new(Arc::clone(&version), [range], tail);
         // With enough lines passed, the rest is read only if the file has to be compared.
-        while !self.is_full() || guard.remaining() == 0 || !version.is_current(input).map_err(of_input)? {
+        while !self.is_full()
+            || guard.remaining() == 0
+            || !version.is_current(input).map_err(of_input)?
+        {
             match guard.next(input)? {
                 Next::Lend { len, .. } => {
                     self.by_tee(input, len)?;

@@ -83,7 +83,9 @@ impl Connection {
 
     pub fn done(&mut self, stream: u32, done: Done, context: &mut Context<'_>) -> io::Result<()> {
         match done {
-            Done::Fetched(fetched) if stream == 0 => self.link.fetched(fetched.inspect_err(|error| report_cut(error, context))?),
+            Done::Fetched(fetched) if stream == 0 => {
+                self.link.fetched(fetched.inspect_err(|error| report_cut(error, context))?)
+            }
             done => self.protocol.done(&mut self.link, stream, done, &mut self.input, context)?,
         }
         Ok(())

@@ -230,4 +230,3 @@ impl Reply {
         self.mailbox.send(Message::Done { token: self.token, stream: self.stream, done });
     }
 }
-

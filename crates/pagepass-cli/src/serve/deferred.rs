@@ -69,7 +69,8 @@ impl Deferred {
     /// Sends a new request on its way, unless too many are.
     pub fn begin(self: Box<Self>, lane: Lane) {
         if BYTES.load(Relaxed) - self.weight.0 >= MOST_BYTES {
-            return self.refuse(Status::SERVICE_UNAVAILABLE, "too many requests are waiting; try again");
+            return self
+                .refuse(Status::SERVICE_UNAVAILABLE, "too many requests are waiting; try again");
         }
         self.join(lane);
     }

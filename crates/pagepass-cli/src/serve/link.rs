@@ -120,7 +120,10 @@ impl Link {
         self.readable |= readiness.readable;
         self.writable |= readiness.writable;
         self.read_closed |= readiness.read_closed;
-        self.presence.iter().filter(|_| self.read_closed).for_each(|presence| presence.note_finished());
+        self.presence
+            .iter()
+            .filter(|_| self.read_closed)
+            .for_each(|presence| presence.note_finished());
     }
 
     /// What this connection's jobs can learn of it.
@@ -190,6 +193,9 @@ impl Link {
     /// Sends what this turn allows. If anything is left, the connection will be driven again: by
     /// epoll, a timer, or the job that reads a cold range.
     pub fn flush(&mut self, context: &mut Context<'_>) -> io::Result<()> {
+        if let Some((file, ..)) = self.queue.as_ref().and_then(|queue| queue.front_file()) {
+            file.check().inspect_err(|error| report_cut(error, context))?;
+        }
         // Not under TLS: in Linux 6.1's kernel TLS, a limit on unsent bytes stalls the socket.
         let flows = self.limiter.is_none() && self.pause != Pause::Fetching;
         if self.queued() >= CORK_FROM && flows && self.transport.is_plain() {
@@ -273,7 +279,9 @@ impl Link {
     /// Takes the result of the job that [`flush`](Self::flush) started.
     pub fn fetched(&mut self, fetched: Fetched) {
         self.pause = Pause::None;
-        if let (Fetched::Read(bytes), Some(queue), false) = (fetched, &mut self.queue, self.is_orphaned) {
+        if let (Fetched::Read(bytes), Some(queue), false) =
+            (fetched, &mut self.queue, self.is_orphaned)
+        {
             queue.supply_front(bytes);
         }
     }

@@ -73,7 +73,11 @@ pub fn render(stats: &PerWorker<Stats>, workers: usize, page: &mut Page) {
     counter("serve_timeouts_total", "Connections closed for a slow request or a stall.", |stats| {
         &stats.timeouts
     });
-    counter("serve_cut_total", "Responses cut short, as a file changed or could not be read.", |stats| &stats.cut);
+    counter(
+        "serve_cut_total",
+        "Responses cut short, as a file changed or could not be read.",
+        |stats| &stats.cut,
+    );
     counter("serve_cache_hits_total", "Lookups answered by the file cache.", |stats| {
         &stats.cache_hits
     });

@@ -71,7 +71,11 @@ impl Stream {
     }
 
     /// Makes the next part. `Err` gives the stream back if that would have to wait.
-    pub fn produce(mut self, mut part: Box<Queue>, patience: Patience) -> Result<io::Result<Part>, Self> {
+    pub fn produce(
+        mut self,
+        mut part: Box<Queue>,
+        patience: Patience,
+    ) -> Result<io::Result<Part>, Self> {
         match self.producer.produce(&mut part, patience) {
             Ok(None) => Err(self),
             Ok(Some(Then::End)) => Ok(Ok((part, None))),

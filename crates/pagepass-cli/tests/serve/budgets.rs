@@ -51,7 +51,12 @@ fn guessing_is_slowed_and_a_right_guess_waits_like_a_wrong_one() {
     assert!(start.elapsed() >= Duration::from_millis(600));
     // Right ones cost nothing more, and asking with no secret is no guess.
     let jobs = server.metric("jobs_total");
-    (0..20).for_each(|_| assert_eq!([client.ask("GET", "/F", &[BEARER], b"").status, client.get("/F").status], [200, 401]));
+    (0..20).for_each(|_| {
+        assert_eq!(
+            [client.ask("GET", "/F", &[BEARER], b"").status, client.get("/F").status],
+            [200, 401]
+        )
+    });
     assert_eq!(server.metric("jobs_total"), jobs);
 }
 
@@ -62,8 +67,10 @@ fn unread_listings_and_archives_wait_their_turn_and_hold_up_nobody_else() {
     let server = site.serve(&[]);
     for path in ["/d/", "/d/?tar"] {
         let whole = server.get(path, &[]).body;
-        let mut hoarders = [(); 5].map(|()| Http2::open(server.connect(), &[(INITIAL_WINDOW_SIZE, 0)]));
-        let streams = hoarders.each_mut().map(|client| [(); 20].map(|()| client.request(path, &[])));
+        let mut hoarders =
+            [(); 5].map(|()| Http2::open(server.connect(), &[(INITIAL_WINDOW_SIZE, 0)]));
+        let streams =
+            hoarders.each_mut().map(|client| [(); 20].map(|()| client.request(path, &[])));
         for client in &mut hoarders {
             (0..4).for_each(|_| drop(client.until(HEADERS)));
         }
@@ -96,14 +103,18 @@ fn many_slow_archives_under_few_descriptors_are_all_whole() {
         age(&site.path(format!("d/{n}")));
     }
     let mut command = Command::new("prlimit");
-    command.args(["--nofile=256", env!("CARGO_BIN_EXE_pagepass"), "serve", "--listen", "0"]).arg(site.path(""));
+    command
+        .args(["--nofile=256", env!("CARGO_BIN_EXE_pagepass"), "serve", "--listen", "0"])
+        .arg(site.path(""));
     let server = site.start(&mut command);
     let whole = server.get("/d/?tar", &[]).body;
     let mut clients = [(); 64].map(|()| Client::narrow(server.address));
     clients.iter_mut().for_each(|client| _ = client.begin("GET", "/d/?tar", &[]));
     assert_eq!(server.get("/F", &[]).body, F);
     std::thread::scope(|scope| {
-        clients.iter_mut().for_each(|client| _ = scope.spawn(|| assert!(client.reply().body == whole)));
+        clients
+            .iter_mut()
+            .for_each(|client| _ = scope.spawn(|| assert!(client.reply().body == whole)));
     });
 }
 
@@ -111,20 +122,34 @@ fn many_slow_archives_under_few_descriptors_are_all_whole() {
 fn an_archive_that_would_lack_a_file_fails_where_curl_and_tar_see_it() {
     need!("curl", "tar");
     let site = Site::new();
-    ["file/a", "file/m", "folder/a", "folder/m/x", "deep/a"].into_iter().for_each(|name| site.write(name, "x"));
-    let deepen = format!("for n in $(seq 18); do mkdir {0} && cd -P {0}; done; echo x > f", "n".repeat(250));
-    pagepass_testkit::run(Command::new("bash").args(["-c", &deepen]).current_dir(site.path("deep")));
+    ["file/a", "file/m", "folder/a", "folder/m/x", "deep/a"]
+        .into_iter()
+        .for_each(|name| site.write(name, "x"));
+    let deepen =
+        format!("for n in $(seq 18); do mkdir {0} && cd -P {0}; done; echo x > f", "n".repeat(250));
+    pagepass_testkit::run(
+        Command::new("bash").args(["-c", &deepen]).current_dir(site.path("deep")),
+    );
     for (name, mode) in [("..", 0o755), ("file/m", 0), ("folder/m", 0)] {
         fs::set_permissions(site.path(name), fs::Permissions::from_mode(mode)).unwrap();
     }
     let server = site.serve(if is_root() { &["--user", "nobody"] } else { &[] });
     for folder in ["file", "folder", "deep"] {
-        let script = format!("curl -qs --noproxy '*' {} | tar t >/dev/null; echo ${{PIPESTATUS[@]}}", server.url(&format!("/{folder}/?tar")));
-        assert_eq!(pagepass_testkit::run(Command::new("bash").args(["-c", &script])).stdout, b"18 2\n", "{folder}");
+        let script = format!(
+            "curl -qs --noproxy '*' {} | tar t >/dev/null; echo ${{PIPESTATUS[@]}}",
+            server.url(&format!("/{folder}/?tar"))
+        );
+        assert_eq!(
+            pagepass_testkit::run(Command::new("bash").args(["-c", &script])).stdout,
+            b"18 2\n",
+            "{folder}"
+        );
         let mut old = server.connect();
         old.send(format!("GET /{folder}/?tar HTTP/1.0\r\n\r\n"));
         assert!(old.0.read_to_end(&mut Vec::new()).is_err(), "a close would look like the end");
     }
-    eventually("the operator is told", || server.daemon.lines().iter().any(|line| line.contains("/file/m: Permission denied")));
+    eventually("the operator is told", || {
+        server.daemon.lines().iter().any(|line| line.contains("/file/m: Permission denied"))
+    });
     fs::set_permissions(server.path("folder/m"), fs::Permissions::from_mode(0o755)).unwrap();
 }

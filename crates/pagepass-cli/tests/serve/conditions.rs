@@ -152,7 +152,15 @@ fn an_mtime_in_the_future_is_not_sent() {
 fn a_sibling_is_sent_with_its_own_length_and_etag_and_the_files_type() {
     let site = Site::new();
     site.write("a.js", "plain text");
-    let packed = |coding| pack(match coding { "gzip" => "gz", other => other }, "plain text");
+    let packed = |coding| {
+        pack(
+            match coding {
+                "gzip" => "gz",
+                other => other,
+            },
+            "plain text",
+        )
+    };
     for (name, coding) in [("a.js.br", "br"), ("a.js.zst", "zstd"), ("a.js.gz", "gzip")] {
         site.write(name, packed(coding));
     }
@@ -173,10 +181,7 @@ fn a_sibling_is_sent_with_its_own_length_and_etag_and_the_files_type() {
         let field = format!("Accept-Encoding: {accepted}");
         let (reply, head) =
             (server.get("/a.js", &[&field]), server.connect().ask("HEAD", "/a.js", &[&field], b""));
-        assert_eq!(
-            (&reply.body, reply.field("content-encoding")),
-            (&packed(coding), Some(coding))
-        );
+        assert_eq!((&reply.body, reply.field("content-encoding")), (&packed(coding), Some(coding)));
         assert_eq!(reply.field("content-type"), Some("text/javascript; charset=utf-8"));
         assert_ne!(reply.field("etag"), plain.field("etag"));
         assert_eq!(head.fields[1..], reply.fields[1..]);

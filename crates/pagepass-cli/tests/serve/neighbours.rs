@@ -23,17 +23,29 @@ fn a_symlink_does_not_carry_a_file_past_the_rules_of_its_site() {
         symlink(format!("../../{inside}"), site.path("pub/folder")).unwrap();
         symlink("../closed/secret", site.path("pub/relative")).unwrap();
         symlink("../F", site.path("pub/harmless")).unwrap();
-        let config = site.write_beside("c.toml", format!("[[serve.site]]\npath = '/closed'\nroot = '{inside}'\n{rule}"));
+        let config = site.write_beside(
+            "c.toml",
+            format!("[[serve.site]]\npath = '/closed'\nroot = '{inside}'\n{rule}"),
+        );
         let server = site.serve(&[&["--config", &config], flags].concat());
         for _ in 0..3 {
-            for path in ["/pub/absolute", "/pub/relative", "/pub/folder/secret", "/pub/folder/", "/pub/folder/?tar"] {
+            for path in [
+                "/pub/absolute",
+                "/pub/relative",
+                "/pub/folder/secret",
+                "/pub/folder/",
+                "/pub/folder/?tar",
+            ] {
                 assert_eq!(server.get(path, &[]).status, 404, "{path} under {rule}");
             }
             assert_eq!(server.get("/pub/harmless", &[]).status, 200);
         }
         for path in ["/pub/?tar", "/?tar", "/pub/?json"] {
             let text = server.get(path, &[]).text();
-            assert!(text.contains("harmless") && !text.contains("secret") && !text.contains("absolute"), "{path}");
+            assert!(
+                text.contains("harmless") && !text.contains("secret") && !text.contains("absolute"),
+                "{path}"
+            );
         }
     }
 }
@@ -43,7 +55,8 @@ fn a_symlink_leads_into_a_site_with_the_same_rules_but_no_write_follows_it() {
     let site = Site::new();
     site.write("kept/f", "kept");
     symlink("kept", site.path("link")).unwrap();
-    let config = site.write_beside("c.toml", "[[serve.site]]\npath = '/kept'\nupload = false\nprivate = false");
+    let config = site
+        .write_beside("c.toml", "[[serve.site]]\npath = '/kept'\nupload = false\nprivate = false");
     let server = writable(site, &["--config", &config]);
     assert_eq!(server.get("/link/f", &[]).text(), "kept");
     assert_eq!(put(&server, "/link/f", &[], b"lost").status, 403);
@@ -55,14 +68,21 @@ fn a_symlink_leads_into_a_site_with_the_same_rules_but_no_write_follows_it() {
 fn an_upload_is_confined_by_whichever_site_serves_it() {
     let site = Site::new();
     site.write_beside("token", TOKEN);
-    ["drop/a.html", "drop/a.svg", "drop/a.pdf", "own.html"].into_iter().for_each(|name| site.write(name, "x"));
+    ["drop/a.html", "drop/a.svg", "drop/a.pdf", "own.html"]
+        .into_iter()
+        .for_each(|name| site.write(name, "x"));
     symlink("drop/a.html", site.path("link.html")).unwrap();
-    let config = "[[serve.site]]\npath = '/in'\nroot = 'root/drop'\nupload = true\ntoken-file = 'token'";
+    let config =
+        "[[serve.site]]\npath = '/in'\nroot = 'root/drop'\nupload = true\ntoken-file = 'token'";
     let config = site.write_beside("c.toml", config);
-    let server = site.serve(&["--config", &config, "--header", "Content-Security-Policy: img-src *"]);
-    let is_confined = |server: &crate::support::Server, path| {
-        server.get(path, &[]).fields.iter().any(|(name, value)| name == "content-security-policy" && value.starts_with("sandbox"))
-    };
+    let server =
+        site.serve(&["--config", &config, "--header", "Content-Security-Policy: img-src *"]);
+    let is_confined =
+        |server: &crate::support::Server, path| {
+            server.get(path, &[]).fields.iter().any(|(name, value)| {
+                name == "content-security-policy" && value.starts_with("sandbox")
+            })
+        };
     for path in ["/in/a.html", "/in/a.svg", "/drop/a.html", "/link.html"] {
         assert!(is_confined(&server, path), "{path}");
     }

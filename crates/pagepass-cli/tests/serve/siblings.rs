@@ -15,7 +15,8 @@ pub fn pack(suffix: &str, content: impl AsRef<[u8]>) -> Vec<u8> {
     let content = content.as_ref();
     match suffix {
         "gz" => {
-            let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+            let mut encoder =
+                flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
             encoder.write_all(content).unwrap();
             encoder.finish().unwrap()
         }
@@ -24,7 +25,9 @@ pub fn pack(suffix: &str, content: impl AsRef<[u8]>) -> Vec<u8> {
             encoder.write_all(content).unwrap();
             encoder.into_inner()
         }
-        _ => ruzstd::encoding::compress_to_vec(content, ruzstd::encoding::CompressionLevel::Fastest),
+        _ => {
+            ruzstd::encoding::compress_to_vec(content, ruzstd::encoding::CompressionLevel::Fastest)
+        }
     }
 }
 
@@ -43,8 +46,13 @@ fn a_sibling_is_sent_only_if_it_decodes_to_its_file() {
             let mut edited = content.to_vec();
             *edited.last_mut().unwrap() ^= 1;
             let longer = [content, b"!"].concat();
-            let false_ones = [&edited[..], &content[1..], &content[..content.len() - 1], &longer].map(|other| pack(suffix, other));
-            for false_one in false_ones.iter().map(Vec::as_slice).chain([&whole[..whole.len() / 2], content, b""]) {
+            let false_ones = [&edited[..], &content[1..], &content[..content.len() - 1], &longer]
+                .map(|other| pack(suffix, other));
+            for false_one in false_ones.iter().map(Vec::as_slice).chain([
+                &whole[..whole.len() / 2],
+                content,
+                b"",
+            ]) {
                 server.replace(&sibling, false_one);
                 let reply = server.get("/f", &[&field]);
                 assert_eq!(reply.field("content-encoding"), None);
@@ -71,7 +79,10 @@ fn what_the_usual_tools_make_is_accepted_and_checked_once() {
     let server = site.serve(&[]);
     let fetch_all = || {
         for name in ["gzip", "br", "zstd"] {
-            assert_eq!(coding(&server, "/a.js", &[&format!("Accept-Encoding: {name}")]).as_deref(), Some(name));
+            assert_eq!(
+                coding(&server, "/a.js", &[&format!("Accept-Encoding: {name}")]).as_deref(),
+                Some(name)
+            );
         }
         server.metric("jobs_total")
     };
@@ -85,12 +96,16 @@ fn what_the_usual_tools_make_is_accepted_and_checked_once() {
 #[test]
 fn a_range_is_of_the_plain_bytes_and_never_joins_a_compressed_start() {
     let (site, text) = (Site::new(), "1,2,3\n".repeat(1000));
-    [("data.csv", text.clone().into()), ("data.csv.gz", pack("gz", &text)), ("live.csv", text.clone().into())]
-        .into_iter()
-        .for_each(|(name, content): (_, Vec<u8>)| {
-            site.write(name, content);
-            age(&site.path(name));
-        });
+    [
+        ("data.csv", text.clone().into()),
+        ("data.csv.gz", pack("gz", &text)),
+        ("live.csv", text.clone().into()),
+    ]
+    .into_iter()
+    .for_each(|(name, content): (_, Vec<u8>)| {
+        site.write(name, content);
+        age(&site.path(name));
+    });
     let server = site.serve(&["--compress"]);
     for path in ["/data.csv", "/live.csv"] {
         let (coded, plain) = (server.get(path, &[GZIP]), server.get(path, &[]));
@@ -100,7 +115,10 @@ fn a_range_is_of_the_plain_bytes_and_never_joins_a_compressed_start() {
         assert_eq!(range(&[GZIP, &plain.echo("etag", "If-Range")]).status, 206);
         for validator in ["etag", "last-modified"] {
             for accepted in [GZIP, "Accept-Encoding: identity"] {
-                assert_eq!(range(&[accepted, &coded.echo(validator, "If-Range")]).outcome(), (200, text.as_bytes()));
+                assert_eq!(
+                    range(&[accepted, &coded.echo(validator, "If-Range")]).outcome(),
+                    (200, text.as_bytes())
+                );
             }
         }
     }
@@ -116,7 +134,10 @@ fn the_etag_of_a_compressed_form_names_the_version_in_a_put() {
         let reply = server.get(&path, &[GZIP]);
         assert_eq!(reply.field("content-encoding"), Some("gzip"));
         let condition = reply.echo("etag", "If-Match");
-        assert_eq!([b"one", b"two"].map(|body| put(&server, &path, &[&condition], body).status), [204, 412]);
+        assert_eq!(
+            [b"one", b"two"].map(|body| put(&server, &path, &[&condition], body).status),
+            [204, 412]
+        );
     }
 }
 

@@ -70,7 +70,19 @@ struct Trial {
 impl Trial {
     fn draw(rng: &mut Rng) -> Self {
         use {Change::*, Reader::*};
-        let readers = [Http1, Narrow, Range, Http2, Tls, Tar, Pipe, PipeIntoPipe, PipeWithTee, LibraryToUnix, LibraryToTcp];
+        let readers = [
+            Http1,
+            Narrow,
+            Range,
+            Http2,
+            Tls,
+            Tar,
+            Pipe,
+            PipeIntoPipe,
+            PipeWithTee,
+            LibraryToUnix,
+            LibraryToTcp,
+        ];
         let reader = rng.choice(readers).unwrap();
         // A pipe's reader is lent nothing of a file under 9 MiB, nor a socket's under about 12.
         let largest = if readers[..6].contains(&reader) { 5 << 20 } else { 16 << 20 };
@@ -99,7 +111,8 @@ impl Trial {
 
     fn must_be_whole(&self) -> bool {
         use Change::*;
-        matches!(self.change, Touch | Chmod | Link | RenameOver) || (self.change == Append && self.is_fresh)
+        matches!(self.change, Touch | Chmod | Link | RenameOver)
+            || (self.change == Append && self.is_fresh)
     }
 
     fn apply(&self, path: &Path) {
@@ -124,7 +137,9 @@ impl Trial {
                 let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
                 fallocate(&file, flags, at as u64, len as u64).unwrap();
             }
-            Change::OverwriteAndRestore => [b'B', b'A'].into_iter().for_each(|byte| fill(byte, 0, self.size)),
+            Change::OverwriteAndRestore => {
+                [b'B', b'A'].into_iter().for_each(|byte| fill(byte, 0, self.size))
+            }
             Change::Append => fill(b'B', self.size, 100),
             Change::Touch => {
                 let now = SystemTime::now();
@@ -161,7 +176,11 @@ impl Trial {
         let exactly = |bytes: Vec<u8>, len| (bytes.len() == len).then_some(bytes);
         match self.reader {
             Reader::Http1 | Reader::Narrow | Reader::Range => {
-                let mut client = if self.reader == Reader::Narrow { Client::narrow(server.address) } else { server.connect() };
+                let mut client = if self.reader == Reader::Narrow {
+                    Client::narrow(server.address)
+                } else {
+                    server.connect()
+                };
                 let skipped = if self.reader == Reader::Range { size / 5 } else { 0 };
                 let range = format!("Range: bytes={skipped}-");
                 client.begin("GET", &url, &[&*range][..skipped.min(1)]).head();
@@ -178,7 +197,9 @@ impl Trial {
                 let stream = client.request(&url, &[]);
                 while !client.ended.contains(&stream) {
                     client.frame().filter(|frame| frame.kind != RST_STREAM)?;
-                    if client.received(stream).len() >= self.after && !std::mem::replace(&mut is_changed, true) {
+                    if client.received(stream).len() >= self.after
+                        && !std::mem::replace(&mut is_changed, true)
+                    {
                         self.apply(&path);
                     }
                 }
@@ -197,14 +218,19 @@ impl Trial {
                     command.args(["pipe", "-q"]).stdout(Stdio::piped()).stderr(Stdio::null());
                     command
                 };
-                let tee = &["--tee", "/dev/null"][..if self.reader == Reader::PipeWithTee { 2 } else { 0 }];
+                let tee = &["--tee", "/dev/null"]
+                    [..if self.reader == Reader::PipeWithTee { 2 } else { 0 }];
                 let mut children = vec![pipe().arg(&path).args(tee).spawn().unwrap()];
                 if self.reader == Reader::PipeIntoPipe {
                     let output = children[0].stdout.take().unwrap();
                     children.push(pipe().stdin(output).spawn().unwrap());
                 }
-                let bytes = self.read(children.last_mut().unwrap().stdout.take().unwrap(), 2 * size, &path);
-                let failures = children.iter_mut().filter_map(|child| child.wait().unwrap().code()).sum::<i32>();
+                let bytes =
+                    self.read(children.last_mut().unwrap().stdout.take().unwrap(), 2 * size, &path);
+                let failures = children
+                    .iter_mut()
+                    .filter_map(|child| child.wait().unwrap().code())
+                    .sum::<i32>();
                 (failures == 0).then_some(bytes)
             }
             Reader::LibraryToUnix | Reader::LibraryToTcp => {
@@ -212,7 +238,10 @@ impl Trial {
                     UnixStream::pair().map(|(a, b)| (a.into(), b.into())).unwrap()
                 } else {
                     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-                    (TcpStream::connect(listener.local_addr().unwrap()).unwrap().into(), listener.accept().unwrap().0.into())
+                    (
+                        TcpStream::connect(listener.local_addr().unwrap()).unwrap().into(),
+                        listener.accept().unwrap().0.into(),
+                    )
                 };
                 let file = File::open(&path).unwrap();
                 let sender = std::thread::spawn(move || pagepass::copy::copy(file, sink));
@@ -225,7 +254,8 @@ impl Trial {
 
 #[test]
 fn a_complete_transfer_is_the_version_that_it_began_with() {
-    let trials: u64 = std::env::var("PAGEPASS_TRIALS").map_or(300, |trials| trials.parse().unwrap());
+    let trials: u64 =
+        std::env::var("PAGEPASS_TRIALS").map_or(300, |trials| trials.parse().unwrap());
     let (plain, secure) = (Site::new().serve(&[]), crate::tls::secure(Site::new(), &[]));
     let run_share = |thread: u64| {
         let mut cut = 0;
@@ -242,7 +272,11 @@ fn a_complete_transfer_is_the_version_that_it_began_with() {
         cut
     };
     let cut: u64 = std::thread::scope(|scope| {
-        [0, 1, 2].map(|thread| scope.spawn(move || run_share(thread))).map(|thread| thread.join().unwrap()).iter().sum()
+        [0, 1, 2]
+            .map(|thread| scope.spawn(move || run_share(thread)))
+            .map(|thread| thread.join().unwrap())
+            .iter()
+            .sum()
     });
     println!("{trials} trials: {cut} cut, the others whole");
     assert!(cut > trials / 20 && cut < trials * 2 / 3, "{cut} of {trials} were cut");
@@ -253,7 +287,8 @@ fn a_complete_transfer_is_the_version_that_it_began_with() {
 fn a_broken_promise_of_immutability_mixes_versions() {
     let server = Site::new().serve(&["--immutable"]);
     let (size, change) = (5 << 20, Change::Overwrite(0, 5 << 20));
-    let trial = Trial { size, is_fresh: false, change, after: 1, is_slow: true, reader: Reader::Http1 };
+    let trial =
+        Trial { size, is_fresh: false, change, after: 1, is_slow: true, reader: Reader::Http1 };
     let bytes = trial.run(&server, &server, "d").unwrap();
     assert_eq!((bytes[0], bytes[size - 1]), (b'A', b'B'));
     eventually("all is counted", || server.sent_by("sendfile") == size as u64);
@@ -268,12 +303,21 @@ fn the_last_byte_waits_for_a_reader_on_this_host_and_the_cut_is_reported() {
     // Room for the whole file, so that the server has all of it acknowledged.
     rustix::net::sockopt::set_socket_recv_buffer_size_force(client.0.get_ref(), 8 << 20).ok();
     client.begin("GET", "/f", &[]).head();
-    eventually("the rest is queued", || server.sent_by("sendfile") == 768 << 10 && server.sent_by("memory") >= 256 << 10);
+    eventually("the rest is queued", || {
+        server.sent_by("sendfile") == 768 << 10 && server.sent_by("memory") >= 256 << 10
+    });
     std::thread::sleep(Duration::from_millis(200));
-    File::options().write(true).open(server.path("f")).unwrap().write_all(&[b'B'; 500_000]).unwrap();
+    File::options()
+        .write(true)
+        .open(server.path("f"))
+        .unwrap()
+        .write_all(&[b'B'; 500_000])
+        .unwrap();
     assert_eq!(client.rest().len(), (1 << 20) - 1);
     assert_eq!(server.metric("cut_total"), 1);
-    eventually("the operator is told", || server.daemon.lines().iter().any(|line| line.contains("/f: it changed")));
+    eventually("the operator is told", || {
+        server.daemon.lines().iter().any(|line| line.contains("/f: it changed"))
+    });
 }
 
 #[test]
@@ -305,7 +349,12 @@ fn a_popular_file_is_sent_from_a_snapshot_that_no_write_reaches() {
         (0..20).for_each(|_| assert_same(&server.get("/f", &[]).body, &content));
         let mut client = Client::narrow(server.address);
         client.begin("GET", "/f", &["Connection: close"]).head();
-        File::options().write(true).open(server.path("f")).unwrap().write_all(&vec![0; 1 << 20]).unwrap();
+        File::options()
+            .write(true)
+            .open(server.path("f"))
+            .unwrap()
+            .write_all(&vec![0; 1 << 20])
+            .unwrap();
         let body = client.rest();
         assert!(body.len() < content.len() || body == content);
         body == content
@@ -322,13 +371,24 @@ fn several_ranges_come_from_one_version() {
             age(&server.path("f"));
         }
         let mut client = Client::narrow(server.address);
-        let head = client.begin("GET", "/f", &["Range: bytes=0-4999999,6000000-6000009", "Connection: close"]).head();
+        let head = client
+            .begin("GET", "/f", &["Range: bytes=0-4999999,6000000-6000009", "Connection: close"])
+            .head();
         if is_changed {
-            File::options().write(true).open(server.path("f")).unwrap().write_all_at(b"new", 6_000_000).unwrap();
+            File::options()
+                .write(true)
+                .open(server.path("f"))
+                .unwrap()
+                .write_all_at(b"new", 6_000_000)
+                .unwrap();
         }
         let (body, len) = (client.rest(), head.field("content-length").unwrap().parse().unwrap());
         assert_eq!(body.len() < len, is_changed);
-        let holds = |part: &[u8]| memchr::memmem::find(&body, &[b"\r\n\r\n", part, b"\r\n--"].concat()).is_some();
-        assert!(is_changed || (holds(&content[..5_000_000]) && holds(&content[6_000_000..6_000_010])));
+        let holds = |part: &[u8]| {
+            memchr::memmem::find(&body, &[b"\r\n\r\n", part, b"\r\n--"].concat()).is_some()
+        };
+        assert!(
+            is_changed || (holds(&content[..5_000_000]) && holds(&content[6_000_000..6_000_010]))
+        );
     }
 }

@@ -114,7 +114,11 @@ async fn a_marker_that_was_copied_or_cut_is_never_written() {
     let guard = Guard::immutable(Some(0..9), Tail::Short);
     let send = FileSend::new(std::fs::File::open("Cargo.toml").unwrap().into(), guard, None);
     let reporter = crate::report::Reporter::new(9, None).into();
-    connection.jobs().unwrap().lock().push_back(Job { send: std::sync::Mutex::new(send).into(), remaining: 9, reporter });
+    connection.jobs().unwrap().lock().push_back(Job {
+        send: std::sync::Mutex::new(send).into(),
+        remaining: 9,
+        reporter,
+    });
     assert!(connection.write(&[&b"head"[..], &marker(9)].concat()).await.is_err());
     assert!(connection.write(&marker(8)).await.is_err());
     connection.write_all(&marker(9)).await.unwrap();

@@ -77,7 +77,8 @@ impl http_body::Body for MarkerBody {
         let bytes = self.content.next(MARKER_LEN as u64).map(|piece| match piece {
             Piece::Text(bytes) => bytes,
             Piece::File(range) => {
-                let (send, reporter) = (Arc::clone(&self.send), Arc::clone(self.content.reporter()));
+                let (send, reporter) =
+                    (Arc::clone(&self.send), Arc::clone(self.content.reporter()));
                 let remaining = range.end - range.start;
                 self.jobs.lock().push_back(Job { send, remaining, reporter });
                 marker(remaining as usize)

@@ -188,8 +188,8 @@ where
             if let Some(jobs) = jobs
                 && let Some((content, send)) = Claim::redeem(&mut response)
             {
-                response =
-                    response.map(|replaced| Body::new(MarkerBody::new(content, send, jobs, replaced)));
+                response = response
+                    .map(|replaced| Body::new(MarkerBody::new(content, send, jobs, replaced)));
             }
             Ok(response)
         })

@@ -39,6 +39,7 @@ async fn large_ranges_go_by_sendfile_also_past_4_gib() {
     let (address, mut file) = (site.start().await, File::create(site.path("sparse")).unwrap());
     std::io::Seek::seek(&mut file, std::io::SeekFrom::Start(1 << 32)).unwrap();
     std::io::Write::write_all(&mut file, &site.big).unwrap();
+    pagepass_testkit::age_file(&file);
     let response = ask(address, "GET /sparse", &[("range", "bytes=4294967297-")]).await;
     assert_same(response.body(), &site.big[1..]);
     assert_eq!(site.report().await.method(), FAST);
@@ -47,8 +48,7 @@ async fn large_ranges_go_by_sendfile_also_past_4_gib() {
 #[tokio::test]
 async fn many_ranges_are_framed_around_the_files_bytes() {
     let mut site = Site::new();
-    let ranges: Vec<_> =
-        (0..40).map(|part| part * 7000..part * 7000 + 1 + part * 100).rev().collect();
+    let ranges: Vec<_> = (0..40).map(|part| part * 7000..part * 7000 + 6961 + part).rev().collect();
     let asked: Vec<_> =
         ranges.iter().map(|range| format!("{}-{}", range.start, range.end - 1)).collect();
     let response = ask(

@@ -170,6 +170,24 @@ async fn a_unix_listener_gets_sendfile_too() {
 }
 
 #[tokio::test]
+async fn a_file_that_is_overwritten_on_its_way_ends_the_connection_short() {
+    use std::{fs::File, io::Write};
+    let (site, len) = (Site::new(), 20 << 20);
+    let (listener, ordinary) = listen().await;
+    tokio::spawn(axum::serve(listener, site.router.clone()).into_future());
+    for address in [site.start().await, ordinary] {
+        site.write("f", &vec![1; len]);
+        let mut socket = send(connect(address).await, &["GET /f"]).await;
+        assert_eq!(head(&mut socket).await, (200, len));
+        expect(&mut socket, &[1]).await;
+        File::options().write(true).open(site.path("f")).unwrap().write_all(&vec![2; len]).unwrap();
+        let mut rest = Vec::new();
+        socket.read_to_end(&mut rest).await.unwrap();
+        assert!(1 + rest.len() < len);
+    }
+}
+
+#[tokio::test]
 async fn http2_gets_ordinary_reads() {
     let mut site = Site::new();
     let socket = TokioIo::new(connect(site.start().await).await);

@@ -52,6 +52,7 @@ impl Site {
     pub fn write(&self, name: &str, content: &[u8]) {
         std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         std::fs::write(self.path(name), content).unwrap();
+        pagepass_testkit::age(&self.path(name));
     }
 
     pub async fn start(&self) -> SocketAddr {

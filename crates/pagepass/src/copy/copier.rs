@@ -51,7 +51,12 @@ impl Default for Copier {
 impl Copier {
     /// A copier that may use every method.
     pub const fn new() -> Self {
-        Self { ruled_out: [None; Method::ALL.len()], step: DEFAULT_STEP, is_immutable: false, needs_pipe: false }
+        Self {
+            ruled_out: [None; Method::ALL.len()],
+            step: DEFAULT_STEP,
+            is_immutable: false,
+            needs_pipe: false,
+        }
     }
 
     /// Rules out `method`. To be sure that two files share no blocks, rule out both
@@ -158,7 +163,9 @@ impl Copier {
     ) -> Result<bool, Error> {
         let reason = match self.ruled_out[method as usize] {
             Some(reason) => Some(reason),
-            None => self.run(method, ends, copied, progress)?.map(|reason| self.remember(method, reason)),
+            None => self
+                .run(method, ends, copied, progress)?
+                .map(|reason| self.remember(method, reason)),
         };
         copied.skipped[method as usize] = reason;
         Ok(reason.is_none())

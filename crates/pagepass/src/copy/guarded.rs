@@ -12,7 +12,8 @@ type Callback<'a> = &'a mut dyn FnMut(Step) -> ControlFlow<()>;
 
 /// The version of a source that has one, and where the copy starts in it.
 pub(super) fn version_of(ends: &Ends<'_>) -> Option<(Arc<Version>, u64)> {
-    let version = Version::of(ends.source).ok().filter(|version| version.describes_contents(ends.source))?;
+    let version =
+        Version::of(ends.source).ok().filter(|version| version.describes_contents(ends.source))?;
     Some((version.into(), ends.position(Side::Source).ok()?))
 }
 
@@ -105,7 +106,8 @@ impl Copier {
     fn explain_copying(&self, copied: &mut Copied) {
         if copied.bytes() > 0 && copied.bytes() == copied.bytes_by(Method::ReadWrite) {
             for method in 0..Method::ReadWrite as usize {
-                copied.skipped[method].get_or_insert(self.ruled_out[method].unwrap_or(Reason::MayChange));
+                copied.skipped[method]
+                    .get_or_insert(self.ruled_out[method].unwrap_or(Reason::MayChange));
             }
         }
     }

@@ -50,7 +50,8 @@ impl<'a> Ends<'a> {
     /// Moves a source that is used at its own position.
     pub(super) fn reposition(&self, side: Side, position: u64) -> Result<(), Error> {
         if self.span.source_offset.is_none() {
-            let moved = as_file(self.source).and_then(|file| (&*file).seek(SeekFrom::Start(position)));
+            let moved =
+                as_file(self.source).and_then(|file| (&*file).seek(SeekFrom::Start(position)));
             moved.map_err(|error| Error::new(side, error))?;
         }
         Ok(())

@@ -6,8 +6,8 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{
-    AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, getpeername, getsockname, netlink, recv,
-    send, socket_with, sockopt,
+    AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, getpeername, getsockname,
+    netlink, recv, send, socket_with, sockopt,
 };
 use rustix::pipe::fcntl_getpipe_size;
 
@@ -51,7 +51,10 @@ pub(super) fn queued(sink: BorrowedFd<'_>) -> u64 {
         Err(_) => unacknowledged(sink) + Peer::of(sink).unwrap_or_default().unread,
     };
     // These counts stay as they were when the reader goes. The next write reports that.
-    let is_broken = || poll(&mut [PollFd::from_borrowed_fd(sink, PollFlags::empty())], Some(&Timespec::default())) == Ok(1);
+    let is_broken = || {
+        poll(&mut [PollFd::from_borrowed_fd(sink, PollFlags::empty())], Some(&Timespec::default()))
+            == Ok(1)
+    };
     if queued > 0 && is_broken() { 0 } else { queued }
 }
 
@@ -63,7 +66,8 @@ impl Peer {
         let len = NETLINK.with_borrow_mut(|netlink| {
             if netlink.is_none() {
                 let (family, protocol) = (AddressFamily::NETLINK, Some(netlink::SOCK_DIAG));
-                *netlink = socket_with(family, SocketType::DGRAM, SocketFlags::CLOEXEC, protocol).ok();
+                *netlink =
+                    socket_with(family, SocketType::DGRAM, SocketFlags::CLOEXEC, protocol).ok();
             }
             // The kernel answers within the call.
             send(netlink.as_ref()?, &request(peer, own), SendFlags::DONTWAIT).ok()?;
@@ -74,7 +78,8 @@ impl Peer {
 
     fn parse(reply: &[u8]) -> Option<Self> {
         let short = |at: usize| Some(u16::from_ne_bytes(*reply.get(at..)?.first_chunk()?));
-        let long = |at: usize| Some(u64::from(u32::from_ne_bytes(*reply.get(at..)?.first_chunk()?)));
+        let long =
+            |at: usize| Some(u64::from(u32::from_ne_bytes(*reply.get(at..)?.first_chunk()?)));
         // Without such a connection, the kernel offers a listener on the peer's port.
         if short(4)? != SOCK_DIAG_BY_FAMILY || *reply.get(STATE_AT)? == TCP_LISTEN {
             return None;
@@ -82,7 +87,10 @@ impl Peer {
         let next = |&at: &usize| Some(at + usize::from(short(at)?).max(4).next_multiple_of(4));
         let mut attributes = std::iter::successors(Some(ATTRIBUTES_AT), next);
         let memory = attributes.find(|&at| short(at + 2) == Some(INET_DIAG_SKMEMINFO));
-        Some(Self { unread: long(UNREAD_AT)?, buffer: memory.and_then(|at| long(at + 8)).unwrap_or(0) })
+        Some(Self {
+            unread: long(UNREAD_AT)?,
+            buffer: memory.and_then(|at| long(at + 8)).unwrap_or(0),
+        })
     }
 }
 

@@ -130,12 +130,24 @@ pub enum Tail {
 enum State {
     New,
     /// The first of two reads.
-    Hashing { unread: Ranges, digest: u64, since: Instant },
+    Hashing {
+        unread: Ranges,
+        digest: u64,
+        since: Instant,
+    },
     /// The second.
-    Comparing { expected: u64, digest: u64 },
-    Lending { has_lent: bool },
+    Comparing {
+        expected: u64,
+        digest: u64,
+    },
+    Lending {
+        has_lent: bool,
+    },
     /// No reference is left, and the last bytes wait for the check.
-    Checking { last: Option<Arc<[u8]>>, has_waited: bool },
+    Checking {
+        last: Option<Arc<[u8]>>,
+        has_waited: bool,
+    },
     Done,
 }
 
@@ -223,7 +235,10 @@ impl Guard {
 
     /// For a caller that may not copy: all that is left is to look at the file afterwards.
     pub(crate) fn lending_only(version: Arc<Version>, range: Range<u64>) -> Self {
-        Self { state: State::Lending { has_lent: false }, ..Self::new(version, [range], Tail::None) }
+        Self {
+            state: State::Lending { has_lent: false },
+            ..Self::new(version, [range], Tail::None)
+        }
     }
 
     /// Changes the tail of a guard that has not been asked yet.
@@ -269,10 +284,12 @@ impl Guard {
     fn step(&mut self, file: impl Descriptor, patience: Patience) -> Result<Option<Next>, Error> {
         let file = as_file(file.handle()).map_err(|error| Error::new(Side::Source, error))?;
         match self.advance(&file, patience) {
-            Err(error) if error.cause().kind() == std::io::ErrorKind::WouldBlock => match patience {
-                Patience::Never => Ok(None),
-                Patience::Wait => Err(error),
-            },
+            Err(error) if error.cause().kind() == std::io::ErrorKind::WouldBlock => {
+                match patience {
+                    Patience::Never => Ok(None),
+                    Patience::Wait => Err(error),
+                }
+            }
             next => next.map(Some),
         }
     }
@@ -312,7 +329,8 @@ impl Guard {
                     self.state = State::Comparing { expected: *digest, digest: 0 };
                 }
                 State::Comparing { expected, digest } => {
-                    let range = self.ranges.peek(CHUNK as u64).expect("the last chunk ends this state");
+                    let range =
+                        self.ranges.peek(CHUNK as u64).expect("the last chunk ends this state");
                     let bytes = read(range.clone())?;
                     *digest = xxh3_64_with_seed(&bytes, *digest);
                     self.ranges.skip(range);
@@ -326,7 +344,8 @@ impl Guard {
                     return Ok(Next::Write(bytes));
                 }
                 State::Lending { has_lent } => {
-                    let (remaining, tail) = (self.ranges.remaining(), self.tail.len(self.ranges.total()));
+                    let (remaining, tail) =
+                        (self.ranges.remaining(), self.tail.len(self.ranges.total()));
                     if let Some(range) = self.ranges.peek(remaining.saturating_sub(tail)) {
                         version.glance(file)?;
                         *has_lent = true;

@@ -13,7 +13,8 @@ pub(super) struct Ranges {
 impl Ranges {
     pub fn new(ranges: impl IntoIterator<Item = Range<u64>>) -> Self {
         let rest: VecDeque<_> = ranges.into_iter().filter(|range| !range.is_empty()).collect();
-        let total = rest.iter().fold(0_u64, |sum, range| sum.saturating_add(range.end - range.start));
+        let total =
+            rest.iter().fold(0_u64, |sum, range| sum.saturating_add(range.end - range.start));
         Self { rest, remaining: total, total }
     }
 

@@ -31,7 +31,12 @@ pub(crate) enum Storage {
 
 impl Storage {
     /// All of `range`, which is at most a chunk.
-    pub(super) fn read(self, file: &File, range: Range<u64>, patience: Patience) -> Result<Arc<[u8]>, Error> {
+    pub(super) fn read(
+        self,
+        file: &File,
+        range: Range<u64>,
+        patience: Patience,
+    ) -> Result<Arc<[u8]>, Error> {
         // Copying zeros is the one way to make such a slice without a loop or a second allocation.
         static ZEROS: [u8; CHUNK] = [0; CHUNK];
         let mut shared = Arc::<[u8]>::from(&ZEROS[..(range.end - range.start) as usize]);
@@ -40,7 +45,9 @@ impl Storage {
             let offset = range.end - rest.len() as u64;
             let result = match (patience, self) {
                 (Patience::Wait, _) | (_, Self::Memory) => read_at(file, rest, offset),
-                (_, Self::Disk) => read_cached(file, rest, offset).ok_or(ErrorKind::WouldBlock.into()),
+                (_, Self::Disk) => {
+                    read_cached(file, rest, offset).ok_or(ErrorKind::WouldBlock.into())
+                }
                 _ => Err(ErrorKind::WouldBlock.into()),
             };
             match result {
@@ -67,12 +74,27 @@ mod system {
     const MEMORY: [u32; 2] = [0x0102_1994, 0x8584_58f6];
     /// ext4, XFS, btrfs, F2FS, bcachefs, squashfs, EROFS, ISO 9660, overlayfs and ZFS.
     const DISK: [u32; 10] = [
-        0xef53, 0x5846_5342, 0x9123_683e, 0xf2f5_2010, 0xca45_1a4e, 0x7371_7368, 0xe0f5_e1e2, 0x9660,
-        0x794c_7630, 0x2fc1_2fc1,
+        0xef53,
+        0x5846_5342,
+        0x9123_683e,
+        0xf2f5_2010,
+        0xca45_1a4e,
+        0x7371_7368,
+        0xe0f5_e1e2,
+        0x9660,
+        0x794c_7630,
+        0x2fc1_2fc1,
     ];
     /// procfs, sysfs, both kinds of cgroup, debugfs, tracefs, configfs and securityfs.
     const VIRTUAL: [u32; 8] = [
-        0x9fa0, 0x6265_6572, 0x0027_e0eb, 0x6367_7270, 0x6462_6720, 0x7472_6163, 0x6265_6570, 0x7363_6673,
+        0x9fa0,
+        0x6265_6572,
+        0x0027_e0eb,
+        0x6367_7270,
+        0x6462_6720,
+        0x7472_6163,
+        0x6265_6570,
+        0x7363_6673,
     ];
     /// More devices than this are forgotten and learned again.
     const MOST_DEVICES: usize = 256;
@@ -83,7 +105,8 @@ mod system {
     impl Storage {
         pub(crate) fn of(file: &File, metadata: &Metadata, patience: Patience) -> io::Result<Self> {
             let devices = DEVICES.read().unwrap_or_else(PoisonError::into_inner);
-            let known = devices.iter().find(|(device, _)| *device == metadata.dev()).map(|known| known.1);
+            let known =
+                devices.iter().find(|(device, _)| *device == metadata.dev()).map(|known| known.1);
             drop(devices);
             if patience == Patience::Never {
                 return known.ok_or(ErrorKind::WouldBlock.into());
@@ -108,7 +131,8 @@ mod system {
     pub(super) fn read_cached(file: &File, buffer: &mut [u8], offset: u64) -> Option<usize> {
         // To preadv2, an offset of -1 means the file's position.
         i64::try_from(offset).ok()?;
-        let read = preadv2(file, &mut [io::IoSliceMut::new(buffer)], offset, ReadWriteFlags::NOWAIT);
+        let read =
+            preadv2(file, &mut [io::IoSliceMut::new(buffer)], offset, ReadWriteFlags::NOWAIT);
         read.ok().filter(|&len| len > 0)
     }
 }

@@ -114,9 +114,9 @@ impl Version {
     #[doc(hidden)]
     pub fn glance(&self, file: impl Descriptor) -> Result<(), Error> {
         match self.setting.get().map(|setting| setting.storage) {
-            Some(Storage::Memory | Storage::Disk) => {
-                self.verdict(&*as_file(file.handle()).map_err(of_source)?, Patience::Never).map(drop)
-            }
+            Some(Storage::Memory | Storage::Disk) => self
+                .verdict(&*as_file(file.handle()).map_err(of_source)?, Patience::Never)
+                .map(drop),
             _ => Ok(()),
         }
     }
@@ -128,7 +128,8 @@ impl Version {
         }
         let storage = Storage::of(file, &self.metadata, patience).map_err(of_source)?;
         // A small file is read and checked within microseconds.
-        let wanted = matches!(storage, Storage::Memory | Storage::Disk) && self.metadata.len() > CHUNK as u64;
+        let wanted = matches!(storage, Storage::Memory | Storage::Disk)
+            && self.metadata.len() > CHUNK as u64;
         // A watch that began after a change could not vouch for the file.
         let watch = wanted.then(|| Watch::new(file)).flatten();
         let watch = watch.filter(|_| self.is_current(file).unwrap_or(false));
@@ -154,7 +155,9 @@ impl Version {
             Err(Error::changed())
         } else if self.matches(&now) {
             Ok(Verdict::Same)
-        } else if events.touched || (now.modified().ok() == then.modified().ok() && attributes(&now) != attributes(then)) {
+        } else if events.touched
+            || (now.modified().ok() == then.modified().ok() && attributes(&now) != attributes(then))
+        {
             Ok(Verdict::Touched)
         } else {
             Ok(Verdict::Unexplained)
@@ -164,7 +167,9 @@ impl Version {
     /// Fails if the file was written without growing, which no append does.
     pub(super) fn refuse_overwritten(&self, file: &File) -> Result<(), Error> {
         // Only a local file has events, so this does not wait.
-        match self.events().written && file.metadata().map_err(of_source)?.len() <= self.metadata.len() {
+        match self.events().written
+            && file.metadata().map_err(of_source)?.len() <= self.metadata.len()
+        {
             true => Err(Error::changed()),
             false => Ok(()),
         }
@@ -204,7 +209,8 @@ impl Version {
     }
 
     fn matches(&self, now: &Metadata) -> bool {
-        let stamp = |metadata: &Metadata| (metadata.len(), metadata.modified().ok(), changed(metadata));
+        let stamp =
+            |metadata: &Metadata| (metadata.len(), metadata.modified().ok(), changed(metadata));
         stamp(now) == stamp(&self.metadata)
     }
 }

@@ -51,14 +51,19 @@ impl Watch {
         let mut instance = lock();
         if instance.is_none() {
             let inotify = inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC).ok()?;
-            *instance = Some(Instance { inotify, process: std::process::id(), files: HashMap::new() });
+            *instance =
+                Some(Instance { inotify, process: std::process::id(), files: HashMap::new() });
         }
         let instance = own(&mut instance)?;
         let path = format!("/proc/thread-self/fd/{}", file.as_raw_fd());
         let events = WatchFlags::MODIFY | WatchFlags::ATTRIB | WatchFlags::MOVE_SELF;
-        let descriptor = inotify::add_watch(&instance.inotify, path, events | WatchFlags::MASK_ADD).ok()?;
+        let descriptor =
+            inotify::add_watch(&instance.inotify, path, events | WatchFlags::MASK_ADD).ok()?;
         instance.catch_up();
-        let watched = instance.files.entry(descriptor).or_insert(Watched { users: 0, counts: Counts::default() });
+        let watched = instance
+            .files
+            .entry(descriptor)
+            .or_insert(Watched { users: 0, counts: Counts::default() });
         watched.users += 1;
         Some(Self { descriptor, start: watched.counts })
     }

@@ -3,11 +3,11 @@
 
 use std::fs::File;
 use std::io;
+#[cfg(not(zero_copy))]
+use std::io::{Read, Write};
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
-#[cfg(not(zero_copy))]
-use std::io::{Read, Write};
 
 use crate::copy::Handle;
 

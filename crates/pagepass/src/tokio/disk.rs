@@ -57,7 +57,9 @@ mod in_place {
     use std::path::Path;
     use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-    use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxFlags, makedev, openat2, statx};
+    use rustix::fs::{
+        AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxFlags, makedev, openat2, statx,
+    };
     use rustix::io::Errno;
 
     use crate::guard::storage::{Patience, Storage};
@@ -98,8 +100,11 @@ mod in_place {
 
     /// Whether the file is known to be on a local device. Never waits.
     pub fn is_local(file: &File) -> bool {
-        let status = statx(file, c"", AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC, StatxFlags::empty());
-        status.is_ok_and(|status| makedev(status.stx_dev_major, status.stx_dev_minor) == LOCAL.load(Relaxed))
+        let status =
+            statx(file, c"", AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC, StatxFlags::empty());
+        status.is_ok_and(|status| {
+            makedev(status.stx_dev_major, status.stx_dev_minor) == LOCAL.load(Relaxed)
+        })
     }
 }
 

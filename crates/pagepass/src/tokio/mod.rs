@@ -51,9 +51,9 @@ pub use transfer::Transfer;
 #[doc(hidden)]
 pub mod internal {
     pub use super::disk::{metadata, open};
-    pub use super::steps::Steps;
     pub use super::send::FileSend;
     pub use super::socket::{poll_send, tune};
+    pub use super::steps::Steps;
 }
 
 /// Sends a range of one version of a file, by `sendfile`. The file's position is not used. A range

@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::{self, IoSlice};
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Instant;
 use std::task::{Context, Poll, ready};
+use std::time::Instant;
 
 use super::socket::poll_send;
 use super::steps::Steps;
@@ -98,14 +98,25 @@ impl FileSend {
                 #[cfg(zero_copy)]
                 Task::Lend(range) if !range.is_empty() => {
                     self.steps.glance()?;
-                    let sent = ready!(self.kernel.poll(context, self.steps.file(), sink, range.clone(), limit));
+                    let sent = ready!(self.kernel.poll(
+                        context,
+                        self.steps.file(),
+                        sink,
+                        range.clone(),
+                        limit
+                    ));
                     range.start += sent.as_ref().map_or(0, |&len| len);
                     self.method = self.kernel.method();
                     return Poll::Ready(sent);
                 }
                 Task::Write(bytes, taken) if *taken < bytes.len() => {
                     let len = (bytes.len() - *taken).min(limit as usize);
-                    let sent = match ready!(poll_send(context, sink, &[IoSlice::new(&bytes[*taken..][..len])], false)) {
+                    let sent = match ready!(poll_send(
+                        context,
+                        sink,
+                        &[IoSlice::new(&bytes[*taken..][..len])],
+                        false
+                    )) {
                         Ok(0) => Err(io::ErrorKind::WriteZero.into()),
                         sent => sent,
                     };

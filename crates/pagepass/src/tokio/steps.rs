@@ -41,7 +41,9 @@ impl Steps {
     /// Never [`Next::Sleep`].
     pub fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Result<Next, Error>> {
         loop {
-            if let Some(left) = self.asleep_until.and_then(|until| until.checked_duration_since(Instant::now())) {
+            if let Some(left) =
+                self.asleep_until.and_then(|until| until.checked_duration_since(Instant::now()))
+            {
                 timer::wake_after(left, context);
                 return Poll::Pending;
             }
@@ -69,7 +71,10 @@ impl Steps {
             }));
         }
         // Without a job, the last one was lost with its runtime.
-        let job = self.job.as_mut().ok_or_else(|| Error::new(Side::Source, std::io::ErrorKind::Interrupted))?;
+        let job = self
+            .job
+            .as_mut()
+            .ok_or_else(|| Error::new(Side::Source, std::io::ErrorKind::Interrupted))?;
         let joined = ready!(Pin::new(job).poll(context));
         self.job = None;
         let (guard, next) = joined.map_err(|error| Error::new(Side::Source, error))?;

@@ -19,7 +19,8 @@ struct State {
 /// Wakes the task once `time` has passed.
 pub(super) fn wake_after(time: Duration, context: &Context<'_>) {
     let (mut state, when) = (lock(), Instant::now() + time);
-    state.has_thread = state.has_thread || std::thread::Builder::new().name("pagepass-timer".into()).spawn(run).is_ok();
+    state.has_thread = state.has_thread
+        || std::thread::Builder::new().name("pagepass-timer".into()).spawn(run).is_ok();
     if !state.has_thread {
         return context.waker().wake_by_ref();
     }

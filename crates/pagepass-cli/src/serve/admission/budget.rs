@@ -51,7 +51,8 @@ impl Share {
     }
 
     fn has_room(&self) -> bool {
-        self.bytes.load(Relaxed) < BYTES_PER_CONNECTION && self.permits.load(Relaxed) < PERMITS_PER_CONNECTION
+        self.bytes.load(Relaxed) < BYTES_PER_CONNECTION
+            && self.permits.load(Relaxed) < PERMITS_PER_CONNECTION
     }
 }
 
@@ -76,7 +77,8 @@ fn admit(mut state: MutexGuard<'_, State>) {
     let most_permits = (descriptors / DESCRIPTORS_PER_PERMIT).clamp(1, MOST_PERMITS);
     let mut leaving = Vec::new();
     for (holder, waiter) in std::mem::take(&mut state.waiting) {
-        let has_room = state.bytes < BYTES && state.permits < most_permits && holder.share.has_room();
+        let has_room =
+            state.bytes < BYTES && state.permits < most_permits && holder.share.has_room();
         let is_abandoned = waiter.is_abandoned();
         if !has_room && !is_abandoned {
             state.waiting.push_back((holder, waiter));

@@ -89,12 +89,16 @@ pub fn wait(client: Option<IpAddr>, waiter: Box<dyn Waiter>) {
     if state.lines.iter().map(|line| line.waiting.len()).sum::<usize>() >= MOST_WAITING {
         let longest = state.lines.iter_mut().max_by_key(|line| line.waiting.len());
         let oldest = longest.and_then(|line| line.waiting.pop_front());
-        oldest.into_iter().for_each(|(_, waiter)| waiter.refuse(Status::TOO_MANY_REQUESTS, TOO_MANY));
+        oldest
+            .into_iter()
+            .for_each(|(_, waiter)| waiter.refuse(Status::TOO_MANY_REQUESTS, TOO_MANY));
     }
     let entry = (Instant::now(), waiter);
     match state.lines.iter_mut().find(|line| line.address == address) {
         Some(line) => line.waiting.push_back(entry),
-        None => state.lines.push_back(Line { address, waiting: [entry].into(), is_checking: false }),
+        None => {
+            state.lines.push_back(Line { address, waiting: [entry].into(), is_checking: false })
+        }
     }
     CHANGED.notify_one();
     if state.threads < THREADS {
@@ -111,19 +115,26 @@ fn serve() {
         let now = Instant::now();
         state.weed(now);
         let turns = state.lines.iter().enumerate().filter(|(_, line)| !line.is_checking);
-        let turns = turns.map(|(index, line)| (state.next_turn(line.address).unwrap_or(now).max(now), index));
+        let turns = turns
+            .map(|(index, line)| (state.next_turn(line.address).unwrap_or(now).max(now), index));
         let Some((turn, index)) = turns.min() else { return state.threads -= 1 };
         if turn > now {
-            state = CHANGED.wait_timeout(state, turn - now).unwrap_or_else(PoisonError::into_inner).0;
+            state =
+                CHANGED.wait_timeout(state, turn - now).unwrap_or_else(PoisonError::into_inner).0;
             continue;
         }
         let mut line = state.lines.remove(index).expect("it was just found");
-        let (address, (_, waiter)) = (line.address, line.waiting.pop_back().expect("idle lines are weeded"));
+        let (address, (_, waiter)) =
+            (line.address, line.waiting.pop_back().expect("idle lines are weeded"));
         state.lines.push_back(Line { is_checking: true, ..line });
         drop(state);
         waiter.resume(None);
         state = lock();
-        state.lines.iter_mut().filter(|line| line.address == address).for_each(|line| line.is_checking = false);
+        state
+            .lines
+            .iter_mut()
+            .filter(|line| line.address == address)
+            .for_each(|line| line.is_checking = false);
     }
 }
 

@@ -94,7 +94,8 @@ struct Level {
 impl Level {
     fn read(root: &OpenRoot, site: &Site, path: &[u8], id: (u64, u64)) -> Result<Self> {
         let entries = entries(root, site, path, MOST_ENTRIES)?;
-        let bytes = entries.iter().map(|entry| (size_of::<Entry>() + entry.name.len()) as u64).sum();
+        let bytes =
+            entries.iter().map(|entry| (size_of::<Entry>() + entry.name.len()) as u64).sum();
         Ok(Self { path: path.into(), id, rest: entries.into_iter(), bytes })
     }
 }

@@ -128,19 +128,26 @@ impl Document {
         let content_type = site.content_type(path);
         let varies = found.iter().any(Option::is_some)
             || (site.compress && mime::is_compressible(&content_type));
-        let (is_upload, plain_identity) = (root.holds_upload(site.inside(path), patience), plain.identity);
+        let (is_upload, plain_identity) =
+            (root.holds_upload(site.inside(path), patience), plain.identity);
         let variant = |source: Source, coding: Option<Coding>| {
             let identity = source.identity;
             let content = source.into_content(site.memory_up_to, patience)?;
-            Ok(Variant::render(content, identity, coding.map(|coding| (coding, plain_identity)), &content_type, |text| {
-                if varies {
-                    field::push(text, "Vary", "Accept-Encoding");
-                }
-                if is_upload {
-                    push_confinement(&content_type, text);
-                }
-                site.headers.push_matching(path, Status::OK, text);
-            }))
+            Ok(Variant::render(
+                content,
+                identity,
+                coding.map(|coding| (coding, plain_identity)),
+                &content_type,
+                |text| {
+                    if varies {
+                        field::push(text, "Vary", "Accept-Encoding");
+                    }
+                    if is_upload {
+                        push_confinement(&content_type, text);
+                    }
+                    site.headers.push_matching(path, Status::OK, text);
+                },
+            ))
         };
         let mut siblings = [None, None, None];
         for (coding, source) in Coding::ALL.into_iter().zip(found) {
@@ -199,7 +206,9 @@ impl Document {
 fn push_confinement(content_type: &str, out: &mut Vec<u8>) {
     field::push(out, "X-Content-Type-Options", "nosniff");
     // These run no script of the site's origin, and browsers' own viewers for them fail in a sandbox.
-    let is_media = ["application/pdf", "audio/", "image/", "video/"].iter().any(|kind| content_type.starts_with(kind));
+    let is_media = ["application/pdf", "audio/", "image/", "video/"]
+        .iter()
+        .any(|kind| content_type.starts_with(kind));
     if !is_media || content_type.contains("xml") {
         field::push(out, "Content-Security-Policy", SANDBOX);
     }
@@ -258,7 +267,8 @@ impl Source {
 
     /// Whether `bytes`, which were just read, are the version that was opened.
     fn is_still(&self, bytes: &[u8], patience: Patience) -> Result<bool> {
-        let is_at_rest = !self.identity.is_new() || self.read(&mut Buffer::take(), patience)? == Some(bytes);
+        let is_at_rest =
+            !self.identity.is_new() || self.read(&mut Buffer::take(), patience)? == Some(bytes);
         Ok(is_at_rest && Identity::of(&fstat(&self.file)?) == self.identity)
     }
 

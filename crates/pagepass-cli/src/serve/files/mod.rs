@@ -15,9 +15,9 @@ mod watch;
 pub use cache::{Cache, CacheLimits};
 pub use document::{Document, Node, status_of};
 pub use open_file::{Fetched, OpenFile, dispose};
+pub use root::{Fence, OpenRoot, Patience, Root, errno_of};
 pub use snapshot::sweep as sweep_snapshots;
 pub use transfer::{Segment, Transfer};
-pub use root::{Fence, OpenRoot, Patience, Root, errno_of};
 pub use variant::{Content, Identity, Variant};
 
 use std::time::{Duration, Instant};

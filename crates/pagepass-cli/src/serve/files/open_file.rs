@@ -73,7 +73,14 @@ impl OpenFile {
             // Doubles the kernel's read-ahead. Only advice.
             let _ = fadvise(&file, 0, None, Advice::Sequential);
         }
-        Self { file: Some(file), storage, identity, version: OnceLock::new(), demand: Demand::default(), seen: Mutex::default() }
+        Self {
+            file: Some(file),
+            storage,
+            identity,
+            version: OnceLock::new(),
+            demand: Demand::default(),
+            seen: Mutex::default(),
+        }
     }
 
     pub fn size(&self) -> u64 {
@@ -93,7 +100,8 @@ impl OpenFile {
         let version = self.version.get_or_init(|| {
             let version = Version::of(self).ok()?;
             let found = Identity::from(version.metadata());
-            (found == self.identity || (version.is_live() && found.size > self.size())).then(|| version.into())
+            (found == self.identity || (version.is_live() && found.size > self.size()))
+                .then(|| version.into())
         });
         version.clone().ok_or_else(changed)
     }
@@ -105,7 +113,8 @@ impl OpenFile {
 
     /// The same, for a file that a guard lets grow.
     pub(super) fn is_unchanged_if_live(&self) -> io::Result<bool> {
-        let is_live = self.version.get().and_then(Option::as_ref).is_some_and(|version| version.is_live());
+        let is_live =
+            self.version.get().and_then(Option::as_ref).is_some_and(|version| version.is_live());
         Ok(!is_live || self.is_unchanged()?)
     }
 
@@ -159,9 +168,12 @@ impl OpenFile {
     }
 
     /// Ends a transfer as soon as it is known that its guard will fail it.
-    fn check(&self, seen: &mut Seen, now: Duration) -> io::Result<()> {
+    pub fn check(&self) -> io::Result<()> {
+        let (mut seen, now) = (self.seen(), now());
         // The clock is coarse, so this is one look every few milliseconds.
-        if let Some(Some(version)) = self.version.get() && std::mem::replace(&mut seen.checked, now) != now {
+        if let Some(Some(version)) = self.version.get()
+            && std::mem::replace(&mut seen.checked, now) != now
+        {
             seen.rewritten |= version.glance(self).is_err();
         }
         if seen.rewritten { Err(changed()) } else { Ok(()) }
@@ -175,7 +187,6 @@ impl OpenFile {
 impl QueuedFile for OpenFile {
     fn available(&self, offset: u64, len: u64) -> io::Result<u64> {
         let (mut seen, now) = (self.seen(), now());
-        self.check(&mut seen, now)?;
         let holds = |span: &&Span| now < span.until && (span.start..span.end).contains(&offset);
         let known = match (self.storage, seen.spans.iter().find(holds)) {
             (Storage::Memory, _) => len,

@@ -123,7 +123,8 @@ impl OpenRoot {
             let target = fences.peek().and_then(|_| root.path.join(path).canonicalize().ok());
             target.is_some_and(|target| fences.any(|fence| fence.holds(&target)))
         };
-        root.uploads.iter().any(|folder| path.starts_with(folder)) || (patience == Patience::Wait && by_link())
+        root.uploads.iter().any(|folder| path.starts_with(folder))
+            || (patience == Patience::Wait && by_link())
     }
 
     fn open_now(&self, path: &[u8]) -> Result<(OwnedFd, Storage)> {
@@ -159,7 +160,13 @@ impl OpenRoot {
     fn resolve(&self, path: &[u8], flags: OFlags, mut how: ResolveFlags) -> Result<OwnedFd> {
         how.set(ResolveFlags::BENEATH, !self.root.open_ended);
         how.set(ResolveFlags::NO_SYMLINKS, !self.root.fences.is_empty());
-        match openat2(&self.directory, path, flags, Mode::empty(), how | ResolveFlags::NO_MAGICLINKS) {
+        match openat2(
+            &self.directory,
+            path,
+            flags,
+            Mode::empty(),
+            how | ResolveFlags::NO_MAGICLINKS,
+        ) {
             // The slower way looks at where the link leads.
             Err(Errno::LOOP) if !self.root.fences.is_empty() => Err(Errno::XDEV),
             opened => opened,
@@ -177,8 +184,10 @@ impl OpenRoot {
         let root = real(&self.root.path)?;
         // Whatever the reason, a link that leads outside must not tell what is there.
         let named = root.join(OsStr::from_bytes(path));
-        let target = real(&named).map_err(|errno| if errno == Errno::NAMETOOLONG { errno } else { Errno::NOENT })?;
-        let is_barred = |fence: &Fence| if self.writes { fence.bars_writes } else { fence.bars_reads };
+        let target = real(&named)
+            .map_err(|errno| if errno == Errno::NAMETOOLONG { errno } else { Errno::NOENT })?;
+        let is_barred =
+            |fence: &Fence| if self.writes { fence.bars_writes } else { fence.bars_reads };
         // A fence that the path is inside of by name was not crossed by a link.
         let is_crossed = |fence: &&Fence| fence.holds(&target) && !fence.holds(&named);
         if self.root.fences.iter().filter(is_crossed).any(is_barred) {

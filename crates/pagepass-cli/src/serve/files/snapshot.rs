@@ -78,7 +78,9 @@ impl OpenFile {
 impl Snapshot {
     fn take(file: &OpenFile, old: Option<Self>, is_secure: bool) -> io::Result<Self> {
         let (taken, version) = (Instant::now(), file.version()?);
-        if let Some(old) = old.filter(|old| old.was_clean) && version.is_current(file)? {
+        if let Some(old) = old.filter(|old| old.was_clean)
+            && version.is_current(file)?
+        {
             return Ok(Self { taken, ..old });
         }
         let was_clean = file.storage() == Storage::Disk && page_cache::is_clean(file);

@@ -26,7 +26,12 @@ pub struct Transfer {
 
 impl Transfer {
     /// With no `tail`, the file is promised never to change.
-    pub fn new(file: Arc<OpenFile>, segments: Vec<Segment>, tail: Option<Tail>, path: &[u8]) -> io::Result<Self> {
+    pub fn new(
+        file: Arc<OpenFile>,
+        segments: Vec<Segment>,
+        tail: Option<Tail>,
+        path: &[u8],
+    ) -> io::Result<Self> {
         let ranges = segments.iter().map(|(_, range)| range.clone());
         let guard = match tail {
             Some(tail) => Guard::new(file.version()?, ranges, tail),
@@ -40,14 +45,21 @@ impl Transfer {
     ///
     /// Unless `may_grow`, a file that has grown since it was opened counts as changed. It may be a
     /// log, but it may also be another file that was copied over this one.
-    pub fn begin(&mut self, patience: Patience, may_grow: bool, is_wanted: impl Fn() -> bool) -> io::Result<bool> {
+    pub fn begin(
+        &mut self,
+        patience: Patience,
+        may_grow: bool,
+        is_wanted: impl Fn() -> bool,
+    ) -> io::Result<bool> {
         for step in 0.. {
             let Some(next) = self.next(patience)? else { break };
             if step == 0 && !may_grow && !self.file.is_unchanged_if_live()? {
                 return Err(io::Error::other("it changed as it was opened"));
             }
             match next {
-                Next::Sleep(time) if patience == Patience::Wait && is_wanted() => std::thread::sleep(time),
+                Next::Sleep(time) if patience == Patience::Wait && is_wanted() => {
+                    std::thread::sleep(time)
+                }
                 Next::Sleep(_) => break,
                 next => {
                     self.pending = Some(next);
@@ -61,7 +73,9 @@ impl Transfer {
     /// The bytes of a transfer that [`begin`](Self::begin) has read whole.
     pub fn as_memory(&self) -> Option<Arc<[u8]>> {
         match (&self.pending, self.segments.front()) {
-            (Some(Next::Write(bytes)), Some((text, _))) if text.is_empty() && self.guard.remaining() == 0 => {
+            (Some(Next::Write(bytes)), Some((text, _)))
+                if text.is_empty() && self.guard.remaining() == 0 =>
+            {
                 Some(Arc::clone(bytes))
             }
             _ => None,
@@ -91,7 +105,12 @@ impl Transfer {
 
 impl Producer for Transfer {
     fn len(&self) -> Option<u64> {
-        Some(self.segments.iter().map(|(text, range)| text.len() as u64 + (range.end - range.start)).sum())
+        Some(
+            self.segments
+                .iter()
+                .map(|(text, range)| text.len() as u64 + (range.end - range.start))
+                .sum(),
+        )
     }
 
     fn produce(&mut self, out: &mut Queue, patience: Patience) -> io::Result<Option<Then>> {
@@ -101,7 +120,11 @@ impl Producer for Transfer {
                 return Ok(Some(Then::More));
             }
             let next = self.next(patience).map_err(|error| {
-                io::Error::other(format!("{}: {}", String::from_utf8_lossy(&self.path), error.cause()))
+                io::Error::other(format!(
+                    "{}: {}",
+                    String::from_utf8_lossy(&self.path),
+                    error.cause()
+                ))
             })?;
             match next {
                 None => return Ok((!out.is_empty()).then_some(Then::More)),

@@ -102,7 +102,9 @@ impl Content {
     /// A body that nothing guards.
     pub fn body(&self, offset: u64, len: u64) -> Body {
         match self {
-            Self::Memory(bytes) => Body::Memory(Arc::clone(bytes), offset as usize..(offset + len) as usize),
+            Self::Memory(bytes) => {
+                Body::Memory(Arc::clone(bytes), offset as usize..(offset + len) as usize)
+            }
             Self::File(file) => Body::File(Arc::clone(file), offset, len),
         }
     }
@@ -142,7 +144,11 @@ impl Variant {
         let mut text = Vec::with_capacity(256);
         match coded {
             // It starts like the plain form's, so that a PUT can tell which version it stands for.
-            Some((coding, _)) => field::push(&mut text, "ETag", [&etag[..17], b"-", &identity.etag(Some(coding))[1..]].concat()),
+            Some((coding, _)) => field::push(
+                &mut text,
+                "ETag",
+                [&etag[..17], b"-", &identity.etag(Some(coding))[1..]].concat(),
+            ),
             None => field::push(&mut text, "ETag", etag),
         }
         let etag = "ETag: ".len()..text.len() - "\r\n".len();
@@ -172,9 +178,13 @@ impl Variant {
         let after_etag =
             self.repeated_fields().splitn(2, |&byte| byte == b'\n').nth(1).unwrap_or_default();
         let identity = Identity { size: bytes.len() as u64, ..self.identity };
-        Self::render(Content::Memory(bytes), identity, Some((coding, self.identity)), content_type, |text| {
-            text.extend(after_etag)
-        })
+        Self::render(
+            Content::Memory(bytes),
+            identity,
+            Some((coding, self.identity)),
+            content_type,
+            |text| text.extend(after_etag),
+        )
     }
 
     pub fn size(&self) -> u64 {

@@ -37,7 +37,12 @@ pub struct Archive {
 
 impl Archive {
     /// `path` is the folder's URL path, with its final slash. Blocks.
-    pub fn new(site: &Arc<Site>, path: &[u8], tail: Option<Tail>, permit: Permit) -> Result<Self, Errno> {
+    pub fn new(
+        site: &Arc<Site>,
+        path: &[u8],
+        tail: Option<Tail>,
+        permit: Permit,
+    ) -> Result<Self, Errno> {
         let name =
             path.split(|&byte| byte == b'/').rfind(|name| !name.is_empty()).unwrap_or(b"files");
         Ok(Self {
@@ -58,7 +63,9 @@ impl Archive {
 
     /// A file with its header and padding; `None` if it has gone.
     fn open(&self, path: &[u8], entry: &Entry, may_grow: bool) -> io::Result<Option<Transfer>> {
-        let (file, storage) = match with_descriptors(|| self.walk.root.open(self.site.inside(path), Patience::Wait)) {
+        let (file, storage) = match with_descriptors(|| {
+            self.walk.root.open(self.site.inside(path), Patience::Wait)
+        }) {
             Err(errno) if is_gone(errno) => return Ok(None),
             opened => opened?,
         };
@@ -98,8 +105,11 @@ impl Archive {
 
     /// Queues the next folder's header, or opens the next file. False at the end.
     fn next_entry(&mut self, out: &mut Queue) -> io::Result<bool> {
-        let named = |path: &[u8], error| io::Error::other(format!("{}: {error}", String::from_utf8_lossy(path)));
-        let next = self.walk.next(&self.site).map_err(|(path, errno)| named(&path, errno.into()))?;
+        let named = |path: &[u8], error| {
+            io::Error::other(format!("{}: {error}", String::from_utf8_lossy(path)))
+        };
+        let next =
+            self.walk.next(&self.site).map_err(|(path, errno)| named(&path, errno.into()))?;
         self.permit.resize(self.walk.bytes() + 2 * CHUNK as u64);
         let Some((path, entry)) = next else { return Ok(false) };
         if entry.size.is_none() {
@@ -107,7 +117,9 @@ impl Archive {
             return Ok(true);
         }
         let settled = (1..ATTEMPTS).find_map(|_| self.open(&path, &entry, false).ok());
-        self.member = settled.map_or_else(|| self.open(&path, &entry, true), Ok).map_err(|error| named(&path, error))?;
+        self.member = settled
+            .map_or_else(|| self.open(&path, &entry, true), Ok)
+            .map_err(|error| named(&path, error))?;
         Ok(true)
     }
 }

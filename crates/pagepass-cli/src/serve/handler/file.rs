@@ -70,7 +70,12 @@ impl Exchange<'_> {
         Ok(())
     }
 
-    fn send_parts(&mut self, variant: &Variant, content_type: &str, ranges: Ranges<'_>) -> Result<(), Halt> {
+    fn send_parts(
+        &mut self,
+        variant: &Variant,
+        content_type: &str,
+        ranges: Ranges<'_>,
+    ) -> Result<(), Halt> {
         // SipHash under a secret key, which no client can predict.
         let random = RandomState::new();
         let multipart =
@@ -82,7 +87,9 @@ impl Exchange<'_> {
         let mut end = Vec::new();
         multipart.push_end(&mut end);
         segments.push((end, 0..0));
-        self.response.body = match self.fixed(&variant.content, ranges.iter().map(|range| range.end - range.start).sum()) {
+        self.response.body = match self
+            .fixed(&variant.content, ranges.iter().map(|range| range.end - range.start).sum())
+        {
             Ok(content) => {
                 let mut pieces = Box::<Queue>::default();
                 for (text, range) in segments {
@@ -109,37 +116,57 @@ impl Exchange<'_> {
     }
 
     /// Content that cannot change while `len` bytes of it are sent, or else the file to guard.
-    fn fixed<'a>(&self, content: &'a Content, len: u64) -> Result<Cow<'a, Content>, &'a Arc<OpenFile>> {
+    fn fixed<'a>(
+        &self,
+        content: &'a Content,
+        len: u64,
+    ) -> Result<Cow<'a, Content>, &'a Arc<OpenFile>> {
         match (content, &self.files) {
-            _ if self.site.immutable || len == 0 || self.request.method == Method::Head => Ok(Cow::Borrowed(content)),
+            _ if self.site.immutable || len == 0 || self.request.method == Method::Head => {
+                Ok(Cow::Borrowed(content))
+            }
             (Content::Memory(_), _) => Ok(Cow::Borrowed(content)),
-            (Content::File(file), Files::Cached(_, now)) => file.snapshot(len, self.asker.secure, *now).map(Cow::Owned).ok_or(file),
+            (Content::File(file), Files::Cached(_, now)) => {
+                file.snapshot(len, self.asker.secure, *now).map(Cow::Owned).ok_or(file)
+            }
             (Content::File(file), Files::Blocking(_)) => Err(file),
         }
     }
 
     /// How a guarded body ends; `None` if this site's files need no guard.
     pub(super) fn tail(&self) -> Option<Tail> {
-        (!self.site.immutable).then_some(if self.asker.secure { Tail::LastByte } else { Tail::Short })
+        (!self.site.immutable).then_some(if self.asker.secure {
+            Tail::LastByte
+        } else {
+            Tail::Short
+        })
     }
 
     fn guarded(&mut self, file: &Arc<OpenFile>, segments: Vec<Segment>) -> Result<Body, Halt> {
         let (is_last, is_plain) = (self.asker.failed_attempts + 1 >= ATTEMPTS, segments.len() == 1);
-        let is_wanted = || self.asker.presence.as_ref().is_none_or(|presence| !presence.is_closed());
+        let is_wanted =
+            || self.asker.presence.as_ref().is_none_or(|presence| !presence.is_closed());
         // A small body is read whole, so that it leaves with its head.
         let is_small = is_plain && segments[0].1.end - segments[0].1.start <= CHUNK as u64;
         let tail = if is_small { Some(Tail::ALL) } else { self.tail() };
-        let begun = Transfer::new(Arc::clone(file), segments, tail, self.candidate).and_then(|mut transfer| {
-            Ok(transfer.begin(self.files.patience(), is_last, is_wanted)?.then_some(transfer))
-        });
+        let begun = Transfer::new(Arc::clone(file), segments, tail, self.candidate).and_then(
+            |mut transfer| {
+                Ok(transfer.begin(self.files.patience(), is_last, is_wanted)?.then_some(transfer))
+            },
+        );
         match begun {
             Ok(Some(transfer)) => Ok(match transfer.as_memory() {
                 Some(bytes) => Body::Memory(Arc::clone(&bytes), 0..bytes.len()),
                 None => Body::Stream(Box::new(transfer)),
             }),
             Ok(None) => Err(Halt::WouldBlock(Lane::Disk)),
-            Err(error) if error.raw_os_error().is_some() => Err(Halt::Refuse(Status::INTERNAL_SERVER_ERROR, "the file cannot be read")),
-            Err(_) if is_last => Err(Halt::Refuse(Status::SERVICE_UNAVAILABLE, "the file is being rewritten; try again")),
+            Err(error) if error.raw_os_error().is_some() => {
+                Err(Halt::Refuse(Status::INTERNAL_SERVER_ERROR, "the file cannot be read"))
+            }
+            Err(_) if is_last => Err(Halt::Refuse(
+                Status::SERVICE_UNAVAILABLE,
+                "the file is being rewritten; try again",
+            )),
             Err(_) => {
                 self.asker.failed_attempts += 1;
                 Err(Halt::WouldBlock(Lane::Disk))

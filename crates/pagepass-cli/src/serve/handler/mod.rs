@@ -92,7 +92,8 @@ pub fn answer<'a>(
     response.reset();
     let Scratch { path, candidate } = scratch;
     let Some(site) = route(request, asker, settings, path, response) else { return Ok(None) };
-    let mut exchange = Exchange { request, asker, settings, site, path, candidate, files, response };
+    let mut exchange =
+        Exchange { request, asker, settings, site, path, candidate, files, response };
     match exchange.handle() {
         Ok(Some(upload)) => return Ok(Some(upload)),
         Ok(None) => {}
@@ -194,9 +195,12 @@ impl Exchange<'_> {
 
     fn authorize(&mut self) -> Result<(), Halt> {
         let offered = self.request.value(Known::Authorization).filter(|value| !value.is_empty());
-        if let (Some(credentials), Some(offered), None) = (&self.site.credentials, offered, self.asker.is_admitted) {
+        if let (Some(credentials), Some(offered), None) =
+            (&self.site.credentials, offered, self.asker.is_admitted)
+        {
             let has_turn = matches!(self.files, Files::Blocking(Lane::Login));
-            let verdict = (has_turn || logins::is_open_to(self.asker.client)).then(|| credentials.admit(offered, has_turn));
+            let verdict = (has_turn || logins::is_open_to(self.asker.client))
+                .then(|| credentials.admit(offered, has_turn));
             self.asker.is_admitted = Some(verdict.flatten().ok_or(Halt::WouldBlock(Lane::Login))?);
             if self.asker.is_admitted == Some(false) {
                 logins::count_wrong_guess(self.asker.client);

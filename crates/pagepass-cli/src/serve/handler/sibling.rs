@@ -15,13 +15,16 @@ const ZSTD_WINDOW: u64 = 8 << 20;
 
 /// By the versions of the file and of its sibling. The flag is set while either is so new that it
 /// could change again under the same times, so that the check is made once more afterwards.
-static VERDICTS: LazyLock<Cache<(Identity, Identity, bool), bool>> = LazyLock::new(|| Cache::new(1 << 16));
+static VERDICTS: LazyLock<Cache<(Identity, Identity, bool), bool>> =
+    LazyLock::new(|| Cache::new(1 << 16));
 
 impl Exchange<'_> {
     /// The true sibling that the client likes best.
     pub(super) fn sibling<'a>(&self, document: &'a Document) -> Result<Option<&'a Variant>, Halt> {
         let mut offered = Coding::ALL.map(|coding| document.sibling(coding));
-        while let Some(coding) = coding::choose(self.request, |coding| offered[coding as usize].is_some()) {
+        while let Some(coding) =
+            coding::choose(self.request, |coding| offered[coding as usize].is_some())
+        {
             let sibling = offered[coding as usize].take().expect("it was on offer");
             if self.is_true(&document.plain, sibling, coding)? {
                 return Ok(Some(sibling));
@@ -41,7 +44,9 @@ impl Exchange<'_> {
             None => {
                 self.files.need(Lane::Compute)?;
                 // One that cannot be read now is not sent, and is checked again next time.
-                let Ok(verdict) = VERDICTS.get_or_insert_with(&key, || decodes_to(plain, sibling, coding)) else {
+                let Ok(verdict) =
+                    VERDICTS.get_or_insert_with(&key, || decodes_to(plain, sibling, coding))
+                else {
                     return Ok(false);
                 };
                 verdict
@@ -58,14 +63,18 @@ fn decodes_to(plain: &Variant, sibling: &Variant, coding: Coding) -> io::Result<
     let compared = match coding {
         Coding::Gzip => is_same(flate2::bufread::GzDecoder::new(&mut packed), expected),
         Coding::Brotli => is_same(brotli::Decompressor::new(&mut packed, BUFFER), expected),
-        Coding::Zstd => ruzstd::decoding::StreamingDecoder::new_with_max_window_size(&mut packed, ZSTD_WINDOW)
-            .map_err(io::Error::other)
-            .and_then(|decoder| is_same(decoder, expected)),
+        Coding::Zstd => {
+            ruzstd::decoding::StreamingDecoder::new_with_max_window_size(&mut packed, ZSTD_WINDOW)
+                .map_err(io::Error::other)
+                .and_then(|decoder| is_same(decoder, expected))
+        }
     };
     // Clients disagree about what follows the first stream.
     match compared.and_then(|same| Ok(same && packed.fill_buf()?.is_empty())) {
         Err(error) if error.raw_os_error().is_some() => Err(error),
-        _ if !plain.content.is_unchanged()? || !sibling.content.is_unchanged()? => Err(io::ErrorKind::InvalidData.into()),
+        _ if !plain.content.is_unchanged()? || !sibling.content.is_unchanged()? => {
+            Err(io::ErrorKind::InvalidData.into())
+        }
         compared => Ok(compared.unwrap_or(false)),
     }
 }

@@ -214,7 +214,9 @@ impl Http1 {
         let end = if producer.is_some() { u64::MAX } else { sent + queue.len() };
         self.ledger.open(exchange.note.take(), response.status, start..end);
         self.state = match producer {
-            Some(producer) => State::Streaming(Box::new(exchange), Some(Box::new(Stream::new(producer)))),
+            Some(producer) => {
+                State::Streaming(Box::new(exchange), Some(Box::new(Stream::new(producer))))
+            }
             None if said_last => State::Ending(Next::Close),
             None => exchange.afterwards(),
         };

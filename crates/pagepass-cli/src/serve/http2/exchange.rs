@@ -172,7 +172,9 @@ impl Http2 {
     pub(super) fn start_parts(&mut self, link: &mut Link, context: &mut Context<'_>) {
         self.between_parts.retain(|&id| {
             let Some(exchange) = self.session.state(id) else { return false };
-            let Some(stream) = exchange.source.take_stream_if(|stream| stream.is_due(link, context)) else {
+            let Some(stream) =
+                exchange.source.take_stream_if(|stream| stream.is_due(link, context))
+            else {
                 return true;
             };
             self.jobs += 1;
@@ -182,7 +184,13 @@ impl Http2 {
     }
 
     /// Ends a stream whose body cannot be finished.
-    pub(super) fn cut(&mut self, stream: StreamId, error: &io::Error, link: &mut Link, context: &mut Context<'_>) {
+    pub(super) fn cut(
+        &mut self,
+        stream: StreamId,
+        error: &io::Error,
+        link: &mut Link,
+        context: &mut Context<'_>,
+    ) {
         report_cut(error, context);
         let code = ErrorCode::Internal;
         if let Some(exchange) = write(link, context, |out| self.session.reset(stream, code, out)) {

@@ -45,7 +45,9 @@ impl Fetch {
 impl Source {
     pub fn new(body: Body, now: Instant) -> Self {
         match body {
-            Body::Stream(producer) => Self { stream: Some(Box::new(Stream::new(producer))), ..Self::default() },
+            Body::Stream(producer) => {
+                Self { stream: Some(Box::new(Stream::new(producer))), ..Self::default() }
+            }
             body => Self { body, stream: None, checked: Some(now) },
         }
     }
@@ -68,7 +70,7 @@ impl Source {
         let pieces = match &self.body {
             Body::File(file, offset, len) => {
                 let is_due = self.checked.replace(now) != Some(now);
-                return match is_due && has_shrunk(file, offset + len) {
+                return match is_due && has_shrunk(file) {
                     true => shrank(),
                     false => file_readiness(file, *offset, *len, wanted),
                 };
@@ -80,7 +82,7 @@ impl Source {
         for piece in pieces {
             let len = piece.len().min((wanted - ready) as u64) as usize;
             let found = match piece {
-                PieceRef::File(file, offset, whole) if has_shrunk(file, offset + whole) => shrank(),
+                PieceRef::File(file, ..) if has_shrunk(file) => shrank(),
                 PieceRef::File(file, offset, whole) => file_readiness(file, offset, whole, len),
                 _ => Readiness::Ready(len),
             };
@@ -124,14 +126,14 @@ fn shrank() -> Readiness {
     Readiness::Spoilt(io::Error::other("a file shrank during the transfer"))
 }
 
-/// [`QueuedFile::available`] notices this too, but only at the next tick of its clock.
-fn has_shrunk(file: &OpenFile, end: u64) -> bool {
-    size_of_file(file).is_some_and(|size| size < end)
+/// [`OpenFile::check`] notices this too, but only at the next tick of its clock.
+fn has_shrunk(file: &OpenFile) -> bool {
+    size_of_file(file).is_some_and(|size| size < file.size())
 }
 
 /// Looks at the first `wanted` of the `len` bytes at `offset`.
 fn file_readiness(file: &Arc<OpenFile>, offset: u64, len: u64, wanted: usize) -> Readiness {
-    match file.available(offset, wanted as u64) {
+    match file.check().and_then(|()| file.available(offset, wanted as u64)) {
         Err(error) => Readiness::Spoilt(error),
         Ok(0) => Readiness::Cold(Fetch(Arc::clone(file), offset, len)),
         Ok(ready) => Readiness::Ready(ready as usize),

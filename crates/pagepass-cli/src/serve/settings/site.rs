@@ -204,7 +204,8 @@ impl Sites {
         for index in 0..sites.len() {
             let (site, all) = (&sites[index].0, sites.iter().map(|(site, _)| site));
             let (fences, uploads) = (site.fences(all.clone()), site.upload_folders(all));
-            (sites[index].0.root.fences, sites[index].0.root.uploads) = (fences.into(), uploads.into());
+            (sites[index].0.root.fences, sites[index].0.root.uploads) =
+                (fences.into(), uploads.into());
         }
         Ok(Self(sites.into_iter().map(|(site, _)| Arc::new(site)).collect()))
     }

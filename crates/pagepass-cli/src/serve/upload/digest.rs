@@ -15,8 +15,10 @@ use crate::serve::files::errno_of;
 use crate::serve::handler::Halt;
 
 const MALFORMED: Halt = Halt::Refuse(Status::BAD_REQUEST, "write a digest as sha-256=:BASE64:");
-const UNSUPPORTED: Halt = Halt::Refuse(Status::BAD_REQUEST, "the digest cannot be checked; use sha-256 or sha-512");
-const IN_TRAILER: Halt = Halt::Refuse(Status::BAD_REQUEST, "send the digest as a header, not as a trailer");
+const UNSUPPORTED: Halt =
+    Halt::Refuse(Status::BAD_REQUEST, "the digest cannot be checked; use sha-256 or sha-512");
+const IN_TRAILER: Halt =
+    Halt::Refuse(Status::BAD_REQUEST, "send the digest as a header, not as a trailer");
 
 /// What some bytes must hash to.
 #[derive(Default)]
@@ -32,7 +34,10 @@ impl Digests {
     /// Those of this request's body, and those of the whole file.
     pub fn of(request: &Request<'_>) -> Result<(Self, Self), Halt> {
         let (mut body, mut file) = (Self::default(), Self::default());
-        let is_digest = |name: &[u8]| name.to_ascii_lowercase().ends_with(b"digest") || name.eq_ignore_ascii_case(b"content-md5");
+        let is_digest = |name: &[u8]| {
+            name.to_ascii_lowercase().ends_with(b"digest")
+                || name.eq_ignore_ascii_case(b"content-md5")
+        };
         for line in request.fields {
             match &*line.name.to_ascii_lowercase() {
                 "content-md5" => body.add(&[b"md5=", line.value].concat())?,
@@ -49,7 +54,8 @@ impl Digests {
     fn add(&mut self, list: &[u8]) -> Result<(), Halt> {
         let before = self.0.len();
         for member in field::members(list) {
-            let member = str::from_utf8(member).unwrap_or_default().split(';').next().unwrap_or_default();
+            let member =
+                str::from_utf8(member).unwrap_or_default().split(';').next().unwrap_or_default();
             let (name, value) = member.split_once('=').ok_or(MALFORMED)?;
             let sha = |algorithm| Hasher::Sha(Box::new(Context::new(algorithm)));
             let hasher = match &*name.trim().to_ascii_lowercase() {
@@ -59,7 +65,8 @@ impl Digests {
                 "sha-512" => sha(&digest::SHA512),
                 _ => continue,
             };
-            let expected = STANDARD.decode(value.trim().trim_matches(':')).map_err(|_| MALFORMED)?;
+            let expected =
+                STANDARD.decode(value.trim().trim_matches(':')).map_err(|_| MALFORMED)?;
             // Four algorithms, with room to spare, so that no request has a file hashed a thousand times.
             if self.0.len() >= 8 {
                 return Err(MALFORMED);

@@ -92,7 +92,9 @@ pub fn put(
             let held = directory.map_or(0, |directory| staging::held(&directory, &name));
             let Some(part) = part.clone().filter(|part| part.start <= held) else {
                 response.field("Upload-Offset", held.to_string());
-                current.iter().for_each(|current| response.field("ETag", Identity::of(current).etag(None)));
+                current
+                    .iter()
+                    .for_each(|current| response.field("ETag", Identity::of(current).etag(None)));
                 response.status = Status::ACCEPTED;
                 let gap = Halt::Refuse(
                     Status::CONFLICT,
@@ -198,7 +200,10 @@ impl Upload {
             ));
         }
         let is_last = self.total.is_none_or(|total| self.room.end == total);
-        let wrong = Halt::Refuse(Status::BAD_REQUEST, "the bytes do not match their digest, and were not kept");
+        let wrong = Halt::Refuse(
+            Status::BAD_REQUEST,
+            "the bytes do not match their digest, and were not kept",
+        );
         if !self.digests.0.hold_for(&staging.file, self.start..self.room.start)? {
             return staging.discard_from(self.start).map_err(Halt::from).and(Err(wrong));
         } else if is_last && !self.digests.1.hold_for(&staging.file, 0..self.room.start)? {

@@ -71,7 +71,9 @@ impl Staging {
         }) {
             // NFS and FUSE have no unnamed files.
             Err(errno) if is_refusal(errno) || errno == Errno::ISDIR => Self::named(directory)?,
-            file => Self { file: file?.into(), directory, name: None, resumable: false, writing: 0..0 },
+            file => {
+                Self { file: file?.into(), directory, name: None, resumable: false, writing: 0..0 }
+            }
         };
         match len.map(|len| fs::fallocate(&staging.file, FallocateFlags::KEEP_SIZE, 0, len)) {
             Some(Err(errno @ (Errno::NOSPC | Errno::DQUOT | Errno::FBIG))) => Err(errno),
@@ -90,7 +92,10 @@ impl Staging {
     pub fn copy_into(&self, directory: OwnedFd) -> SysResult<Self> {
         let (copy, all) = (Self::named(directory)?, Span::all().source_offset(0));
         copy.set_mode(fs::fstat(&self.file)?.st_mode)?;
-        Copier::new().immutable().copy(&self.file, &copy.file, all).map_err(|error| errno_of(error.into()))?;
+        Copier::new()
+            .immutable()
+            .copy(&self.file, &copy.file, all)
+            .map_err(|error| errno_of(error.into()))?;
         copy.sync().map(|()| copy)
     }
 

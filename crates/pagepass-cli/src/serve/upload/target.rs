@@ -108,7 +108,12 @@ impl Target {
     }
 
     /// The inner error is that of the rename itself.
-    fn rename(&self, staging: &mut Staging, directory: &OwnedFd, request: &Request<'_>) -> Result<SysResult<Response>, Halt> {
+    fn rename(
+        &self,
+        staging: &mut Staging,
+        directory: &OwnedFd,
+        request: &Request<'_>,
+    ) -> Result<SysResult<Response>, Halt> {
         // Holding the old file open keeps the freeing of its blocks out of the lock.
         let _old = fs::openat(
             directory,
@@ -181,7 +186,8 @@ fn check_preconditions(request: &Request<'_>, current: Option<&Stat>) -> Result<
         // The tag of a compressed form starts like the file's own, and stands for the same version.
         let plain = identity.etag(None);
         let mut tags = request.list(Known::IfMatch).chain(request.list(Known::IfNoneMatch));
-        let coded = tags.find(|tag| tag.strip_prefix(&plain[..17]).is_some_and(|rest| rest.starts_with(b"-")));
+        let coded = tags
+            .find(|tag| tag.strip_prefix(&plain[..17]).is_some_and(|rest| rest.starts_with(b"-")));
         (coded.unwrap_or(&plain).to_vec(), identity.last_modified())
     });
     match conditional::evaluate(

@@ -10,9 +10,9 @@ use serde::Serialize;
 use super::archive::Archive;
 use super::file::push_disposition;
 use super::{Exchange, Halt};
+use crate::serve::admission::budget::Permit;
 use crate::serve::files::directory::{self, Entry};
 use crate::serve::files::{Lane, Patience, status_of, with_descriptors};
-use crate::serve::admission::budget::Permit;
 use crate::serve::response::{Body, Producer, Queue, Then};
 
 /// A listing of up to this many entries is about as large as one part of any body, and needs no permit.
@@ -61,14 +61,17 @@ impl Exchange<'_> {
         let asks_for = |name| path::parameter(self.request.query(), name).is_some();
         if asks_for("tar") {
             let permit = self.asker.permit.take().ok_or(Halt::WouldBlock(Lane::Budget))?;
-            let archive = Archive::new(self.site, self.path, self.tail(), permit).map_err(refusal)?;
+            let archive =
+                Archive::new(self.site, self.path, self.tail(), permit).map_err(refusal)?;
             self.response.field("Content-Type", "application/x-tar");
             push_disposition(&mut self.response.extra, &archive.file_name());
             self.response.body = Body::Stream(Box::new(archive));
         } else {
             self.files.need(Lane::Compute)?;
             let entries = match self.entries() {
-                Err(Errno::TOOBIG) if self.asker.permit.is_none() => return Err(Halt::WouldBlock(Lane::Budget)),
+                Err(Errno::TOOBIG) if self.asker.permit.is_none() => {
+                    return Err(Halt::WouldBlock(Lane::Budget));
+                }
                 entries => entries.map_err(refusal)?,
             };
             let first_choice = self.request.list(Known::Accept).next().unwrap_or_default();
@@ -89,11 +92,14 @@ impl Exchange<'_> {
     }
 
     fn set_listing(&mut self, content_type: &str, mut bytes: Vec<u8>) {
-        let Some(mut permit) = self.asker.permit.take() else { return self.response.content(content_type, bytes) };
+        let Some(mut permit) = self.asker.permit.take() else {
+            return self.response.content(content_type, bytes);
+        };
         bytes.shrink_to_fit();
         permit.resize(bytes.len() as u64);
         self.response.field("Content-Type", content_type);
-        self.response.body = Body::Stream(Box::new(LargeListing { bytes, sent: 0, _permit: permit }));
+        self.response.body =
+            Body::Stream(Box::new(LargeListing { bytes, sent: 0, _permit: permit }));
     }
 
     /// Directories first, with the sites that are mounted here among them.
