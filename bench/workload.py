@@ -5,6 +5,7 @@ import http.client
 import os
 import random
 import subprocess
+import time
 from typing import NamedTuple
 
 from rig import CLIENT_CORE, WORK, Sample, cpu_seconds, machine_seconds, pinned, tool
@@ -31,6 +32,7 @@ class Workload(NamedTuple):
             for number in range(self.files):
                 (folder / f"{number}.bin").write_bytes(os.urandom(self.size))
             os.sync()
+            time.sleep(2)  # A file that was written a moment ago is copied and hashed.
 
     def command(self, port: int, seconds: float) -> list[str]:
         """Prints the responses, body bytes, seconds and p99 in microseconds."""

@@ -148,6 +148,22 @@ fn puts_that_arrived_whole_are_stored_in_order_after_a_reset() {
 }
 
 #[test]
+fn uploads_still_in_the_send_buffer_of_a_client_that_reads_no_reply_are_stored() {
+    let (server, body) = (writable(Site::new(), &[]), bytes(1, 500_000));
+    let head = |n| {
+        format!("PUT /{n}.ts HTTP/1.1\r\nHost: a\r\n{BEARER}\r\nContent-Length: 500000\r\n\r\n")
+    };
+    let requests: Vec<_> = (0..12).map(|n| [head(n).as_bytes(), &body].concat()).collect();
+    server.connect().send(requests.concat());
+    eventually("the connection ends", || server.metric("connections{worker=\"0\"}") == 0);
+    assert_eq!(names(&server, "").len(), 13);
+    // One that does read gets every reply.
+    let mut client = server.connect();
+    client.send(requests[..3].concat());
+    assert_eq!([(); 3].map(|()| client.reply().status), [204; 3]);
+}
+
+#[test]
 fn a_put_into_a_new_folder_works_where_no_link_may_cross_folders() {
     // A ruleset that does not know of such links refuses them all, as Landlock did before Linux 5.19.
     let start = || {

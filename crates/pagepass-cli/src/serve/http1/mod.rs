@@ -4,10 +4,11 @@ mod body;
 mod ledger;
 
 use std::io::{self, Write};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use pagepass_http::http1::{self, Framing, Head, Refusal};
 use pagepass_http::{Method, Status, Version, field};
+use rustix::io::ioctl_fionread;
 
 use super::access_log::Note;
 use super::context::{Answer, Context, Done};
@@ -29,11 +30,25 @@ const SKIP_UP_TO: u64 = 64 << 10;
 /// closed. That saves a shutdown, a wake-up and a read on each short connection.
 const CLOSE_AT_ONCE_UP_TO: u64 = 64 << 10;
 
+/// Replies to pipelined uploads wait until the client has paused this long, or this many bytes do.
+const HOLD_TIME: Duration = Duration::from_millis(50);
+const HOLD_BYTES: u64 = 256 << 10;
+
 pub struct Http1 {
     state: State,
     /// Whole requests may be waiting in the input.
     backlog: bool,
     ledger: Ledger,
+    /// Once the client has sent an upload without waiting for the reply to the last.
+    held: Option<Box<Held>>,
+}
+
+/// Replies that are queued and not sent yet. A client that does not wait for replies may never read
+/// them, as ffmpeg does not. One that reached it would turn its close into a reset, which destroys
+/// the uploads that are still in its send buffer.
+struct Held {
+    len: u64,
+    until: Instant,
 }
 
 enum State {
@@ -66,12 +81,12 @@ struct Exchange {
 
 impl Http1 {
     pub fn new() -> Self {
-        Self { state: State::Ready, backlog: false, ledger: Ledger::default() }
+        Self { state: State::Ready, backlog: false, ledger: Ledger::default(), held: None }
     }
 
     pub fn wants_input(&self, link: &Link) -> bool {
         match &self.state {
-            State::Ready => !self.backlog && link.queued() == 0,
+            State::Ready => !self.backlog && self.is_clear(link),
             // Even while the answer waits: some clients read nothing until they have sent it all.
             State::Skipping(_) => true,
             State::Receiving(upload) => !upload.1.reads_socket(),
@@ -86,7 +101,10 @@ impl Http1 {
         context: &mut Context<'_>,
     ) -> io::Result<Next> {
         self.consume(link, input, context);
-        link.flush(context)?;
+        let is_holding = self.keeps_holding(link, context);
+        if !is_holding {
+            link.flush(context)?;
+        }
         self.ledger.settle(link.sent, context);
         if link.is_orphaned() && matches!(self.state, State::Streaming(_, Some(_))) {
             (self.state, self.backlog) = (State::Ready, true);
@@ -95,7 +113,7 @@ impl Http1 {
             State::Receiving(_) | State::Skipping(_) if link.at_end && link.is_flushed() => {
                 return Ok(Next::Close);
             }
-            _ if !link.is_flushed() => Wait::Progress,
+            _ if !link.is_flushed() && !is_holding => Wait::Progress,
             State::Ending(Next::Close) if !input.is_empty() || link.sent > CLOSE_AT_ONCE_UP_TO => {
                 return Ok(Next::Linger);
             }
@@ -120,10 +138,28 @@ impl Http1 {
         Ok(Next::Stay)
     }
 
+    /// Whether nothing waits to be sent.
+    fn is_clear(&self, link: &Link) -> bool {
+        link.queued() == self.held.as_ref().map_or(0, |held| held.len)
+    }
+
+    fn keeps_holding(&mut self, link: &Link, context: &mut Context<'_>) -> bool {
+        let may_hold =
+            self.is_clear(link) && !link.at_end && !matches!(self.state, State::Ending(_));
+        let Some(held) = self.held.as_mut().filter(|held| held.len > 0) else { return false };
+        let is_busy = matches!(self.state, State::Waiting(_));
+        if !may_hold || held.len > HOLD_BYTES || !(is_busy || context.now() < held.until) {
+            held.len = 0;
+        } else if !is_busy {
+            context.reactor.wake_at(held.until, link.token);
+        }
+        held.len > 0
+    }
+
     fn consume(&mut self, link: &mut Link, input: &mut &[u8], context: &mut Context<'_>) {
         self.backlog = false;
         // A batch starts only on an empty queue, which bounds what one connection can hold.
-        let mut allowance = if link.queued() == 0 { BATCH } else { 0 };
+        let mut allowance = if self.is_clear(link) { BATCH } else { 0 };
         loop {
             match &mut self.state {
                 State::Ready if input.is_empty() => return,
@@ -250,6 +286,8 @@ impl Http1 {
         input: &mut Vec<u8>,
         context: &mut Context<'_>,
     ) -> io::Result<()> {
+        let until = context.now() + HOLD_TIME;
+        self.held.iter_mut().for_each(|held| held.until = until);
         match (std::mem::replace(&mut self.state, State::Ending(Next::Linger)), done) {
             (State::Waiting(exchange), Done::Response(response)) => {
                 context.local.response = response;
@@ -274,7 +312,14 @@ impl Http1 {
                 input.append(&mut receiver.input);
                 exchange.keep_alive &= receiver.is_whole();
                 context.local.response = response;
+                let is_pipelined = || {
+                    !input.is_empty() || ioctl_fionread(&link.transport).is_ok_and(|len| len > 0)
+                };
+                let holds = self.is_clear(link) && (self.held.is_some() || is_pipelined());
                 self.respond(*exchange, link, context);
+                if holds {
+                    self.held = Some(Box::new(Held { len: link.queued(), until }));
+                }
                 if !receiver.is_whole() {
                     self.state = State::Ending(Next::Linger);
                 }
