@@ -61,7 +61,7 @@ fn a_folder_unpacks_to_what_gets_would_give() {
 
     let reply = server.get("/d/?tar", &[]);
     assert_eq!(reply.field("content-disposition"), Some("attachment; filename=\"d.tar\""));
-    assert_eq!(server.sent_by("sendfile"), (large.len() - large.len() / 16) as u64);
+    assert_eq!(server.sent_by("sendfile"), large.len() as u64 - (256 << 10) - 1);
     assert_same(&server.connect().send("GET /d/?tar HTTP/1.0\r\n\r\n").reply().body, &reply.body);
     run(Command::new("tar").args([
         "-xf",

@@ -47,7 +47,7 @@ fn by_default_small_files_come_from_memory_and_large_ones_by_sendfile() {
     let server = site.serve(&[]);
     let mut client = server.connect();
     assert_eq!([client.get("/large").body.len(), client.get("/F").body.len()], [1_000_000, 10]);
-    assert_eq!(server.sent_by("sendfile"), 1_000_000 - (256 << 10));
+    assert_eq!(server.sent_by("sendfile"), 1_000_000 - (256 << 10) - 1);
 }
 
 #[test]
@@ -93,7 +93,7 @@ fn a_cold_file_is_read_off_the_loop_and_keeps_its_place_in_line() {
     assert_eq!(client.reply().body, F);
     assert_same(&client.reply().body, &content[..5000]);
     assert!(server.metric("jobs_total") >= jobs + 2);
-    assert_eq!(server.sent_by("sendfile"), (9 << 20) / 16 * 15);
+    assert_eq!(server.sent_by("sendfile"), (9 << 20) - (512 << 10) - 1);
 }
 
 #[test]

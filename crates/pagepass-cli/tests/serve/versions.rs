@@ -304,7 +304,7 @@ fn the_last_byte_waits_for_a_reader_on_this_host_and_the_cut_is_reported() {
     rustix::net::sockopt::set_socket_recv_buffer_size_force(client.0.get_ref(), 8 << 20).ok();
     client.begin("GET", "/f", &[]).head();
     eventually("the rest is queued", || {
-        server.sent_by("sendfile") == 768 << 10 && server.sent_by("memory") >= 256 << 10
+        server.sent_by("sendfile") == (768 << 10) - 1 && server.sent_by("memory") >= 256 << 10
     });
     std::thread::sleep(Duration::from_millis(200));
     File::options()

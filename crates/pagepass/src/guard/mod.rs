@@ -169,7 +169,10 @@ impl Tail {
         match self {
             Self::None => 0,
             Self::LastByte => 1,
-            Self::Short => (total / 16).clamp(2 * UNACKNOWLEDGED, ONWARD),
+            // Whole chunks, and the byte that is held back.
+            Self::Short => {
+                (total / 16).clamp(2 * UNACKNOWLEDGED, ONWARD) / CHUNK as u64 * CHUNK as u64 + 1
+            }
             Self::Len(len) => len.max(1),
         }
     }

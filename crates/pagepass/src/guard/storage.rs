@@ -1,5 +1,6 @@
 //! What kind of file system a file is on, and reading from it with or without waiting.
 
+use std::cell::RefCell;
 use std::fs::{File, Metadata};
 use std::io::{self, ErrorKind};
 use std::ops::Range;
@@ -37,10 +38,8 @@ impl Storage {
         range: Range<u64>,
         patience: Patience,
     ) -> Result<Arc<[u8]>, Error> {
-        // Copying zeros is the one way to make such a slice without a loop or a second allocation.
-        static ZEROS: [u8; CHUNK] = [0; CHUNK];
-        let mut shared = Arc::<[u8]>::from(&ZEROS[..(range.end - range.start) as usize]);
-        let mut rest = Arc::get_mut(&mut shared).expect("it was made just now");
+        let mut shared = chunk((range.end - range.start) as usize);
+        let mut rest = Arc::get_mut(&mut shared).expect("nobody else has it");
         while !rest.is_empty() {
             let offset = range.end - rest.len() as u64;
             let result = match (patience, self) {
@@ -57,8 +56,35 @@ impl Storage {
                 Err(error) => return Err(Error::new(Side::Source, error)),
             }
         }
+        // The pool is gone if the thread is ending.
+        let _ = RECENT.try_with(|recent| {
+            let mut recent = recent.borrow_mut();
+            if shared.len() == CHUNK && recent.len() < MOST_RECENT {
+                recent.push(Arc::clone(&shared));
+            }
+        });
         Ok(shared)
     }
+}
+
+/// Whole chunks that this thread has read into. One is used again once its caller has dropped it:
+/// the allocator would return it to the kernel, and fault it in again for a tenth of a send's time.
+const MOST_RECENT: usize = 16;
+
+thread_local! {
+    static RECENT: RefCell<Vec<Arc<[u8]>>> = const { RefCell::new(Vec::new()) };
+}
+
+/// `len` bytes of no particular value, which nobody else has.
+fn chunk(len: usize) -> Arc<[u8]> {
+    // Copying zeros is the one way to make such a slice without a loop or a second allocation.
+    static ZEROS: [u8; CHUNK] = [0; CHUNK];
+    let spare = RECENT.try_with(|recent| {
+        let mut recent = recent.borrow_mut();
+        let is_free = |chunk: &mut Arc<[u8]>| chunk.len() == len && Arc::get_mut(chunk).is_some();
+        recent.iter_mut().rposition(is_free).map(|index| recent.remove(index))
+    });
+    spare.ok().flatten().unwrap_or_else(|| ZEROS[..len].into())
 }
 
 #[cfg(zero_copy)]
