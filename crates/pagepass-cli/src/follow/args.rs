@@ -144,7 +144,11 @@ impl Args {
     }
 
     /// Call it once the state directory exists.
-    pub fn tracking(&self, receiver: &Receiver) -> Result<track::Settings, Failure> {
+    pub fn tracking(
+        &self,
+        receiver: &Receiver,
+        descriptors: usize,
+    ) -> Result<track::Settings, Failure> {
         let cannot = |error| Failure::cannot(format_args!("find {}", self.state.display()), error);
         let output = rustix::fs::fstat(std::io::stdout()).ok().map(|s| (s.st_dev, s.st_ino));
         Ok(track::Settings {
@@ -158,6 +162,8 @@ impl Args {
             always_poll: self.poll.is_some(),
             from_end: self.from_end,
             has_cursors: matches!(receiver, Receiver::Collector(_)),
+            // The rest are for the connection, the checkpoint and the search for rotated files.
+            max_open: descriptors - (descriptors / 4).min(64),
         })
     }
 

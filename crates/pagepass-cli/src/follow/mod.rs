@@ -38,10 +38,10 @@ enum End {
 pub fn run(args: Args) -> Result<(), Failure> {
     let (patterns, receiver, rate) = (args.patterns()?, args.receiver()?, args.rate()?);
     let mut signals = Signals::catch()?;
-    raise_descriptor_limit();
+    let descriptors = raise_descriptor_limit();
     let journal = Journal::open(&args.state, "follow", CHECKPOINT_VERSION)?;
     let listener = args.metrics.as_ref().map(Listener::bind).transpose()?;
-    let tracker = Tracker::start(patterns, args.tracking(&receiver)?, &journal)?;
+    let tracker = Tracker::start(patterns, args.tracking(&receiver, descriptors)?, &journal)?;
     let (inotify, files) = (tracker.inotify(), tracker.lags().count());
     // The threads are never joined: a stalled receiver must not keep the process from ending.
     let shared: &Shared = Box::leak(Box::new(Shared::new(tracker, journal)?));
@@ -69,7 +69,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
         End::Finished(match receiver {
             Receiver::Collector(to) => shipper.run(&to.endpoint, || to.connect(shared)),
             Receiver::Socket(to) => {
-                shipper.run(&to, || StreamLink::new(shared, dial(&to)?, method))
+                shipper.run(&to, || Ok(StreamLink::new(shared, dial(&to)?, method)?.on_probation()))
             }
             Receiver::Stdout => {
                 shipper.run("stdout", || StreamLink::new(shared, io::stdout(), method))
@@ -85,7 +85,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
 fn wait_for_end(shared: &Shared, ends: &mpsc::Receiver<End>, is_once: bool) -> Result<(), Failure> {
     if let Ok(End::Finished(result)) = ends.recv() {
         result?;
-        return match shared.track(|tracker| tracker.failing()) {
+        return match shared.track(|tracker| tracker.failing() + tracker.counts.unreadable) {
             0 => Ok(()),
             count => Err(Failure::new(format_args!("{count} of the files could not be shipped"))),
         };

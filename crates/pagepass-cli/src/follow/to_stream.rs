@@ -15,15 +15,26 @@ use super::shipper::Link;
 use super::track::{Body, Chunk, Extent, Lines, MAX_LINE, Receipt, Rules};
 use crate::failure::say;
 use crate::sys::socket::unacknowledged;
-use crate::wire::Error;
+use crate::wire::{Error, MAGIC};
 
 /// A chunk that is copied stays in the CPU's cache between its read and its write.
 const COPIED: u64 = 256 << 10;
 const BY_REFERENCE: u64 = 4 << 20;
 /// No event tells when bytes have been acknowledged, so that is asked this often while any wait.
 const ASK_EVERY: Duration = Duration::from_millis(50);
-/// How long a pipe's reader gets to empty it at the end. What is left stays there for it.
-const PIPE_WAIT: Duration = Duration::from_millis(200);
+/// How long a pipe's reader may read nothing at the end, before its lines count as not delivered.
+const PIPE_WAIT: Duration = Duration::from_secs(30);
+/// How long a new peer gets to refuse the first lines. Its kernel acknowledges them either way.
+const PROBATION: Duration = Duration::from_secs(1);
+
+/// Whether a peer is known to take bare lines. Until it is, nothing counts as delivered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Peer {
+    Unasked,
+    AskedAt(Instant),
+    Takes,
+    IsPagepass,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Kind {
@@ -46,6 +57,7 @@ pub struct StreamLink<'a, S> {
     asked_at: Instant,
     /// Whether the peer may still send. One that has stopped may well go on receiving.
     is_readable: bool,
+    peer: Peer,
 }
 
 impl<'a, S: AsFd> StreamLink<'a, S> {
@@ -65,7 +77,40 @@ impl<'a, S: AsFd> StreamLink<'a, S> {
             in_flight: VecDeque::new(),
             asked_at: Instant::now(),
             is_readable: kind == Kind::Socket,
+            peer: Peer::Takes,
         })
+    }
+
+    /// For an address that the user gave, which may be a collector's by mistake.
+    pub fn on_probation(self) -> Self {
+        Self { peer: Peer::Unasked, ..self }
+    }
+
+    /// A collector that hung up on us has said so first.
+    fn explain(&mut self, error: io::Error) -> Error {
+        if matches!(self.peer, Peer::AskedAt(_)) {
+            let _ = self.listen();
+        }
+        if self.peer == Peer::IsPagepass { Error::NotRaw } else { error.into() }
+    }
+
+    /// Throws away what the receiver says, unless that is a refusal.
+    fn listen(&mut self) -> io::Result<()> {
+        let mut answer = [0; 4096];
+        match rustix::io::read(&self.sink, &mut answer) {
+            Ok(len) => {
+                self.is_readable = len > 0;
+                if self.peer != Peer::Takes && answer[..len].starts_with(MAGIC) {
+                    self.peer = Peer::IsPagepass;
+                    return Err(Errno::PROTO.into());
+                } else if self.peer != Peer::IsPagepass {
+                    self.peer = Peer::Takes;
+                }
+                Ok(())
+            }
+            Err(Errno::AGAIN | Errno::INTR) => Ok(()),
+            Err(errno) => Err(errno.into()),
+        }
     }
 
     /// Passes the receipts of what has been delivered to the tracker.
@@ -79,11 +124,18 @@ impl<'a, S: AsFd> StreamLink<'a, S> {
         };
         // Second, because a Unix socket's queue is also emptied when its peer closes without
         // reading, and only the error that this leaves tells the difference.
-        let state = ready(self.sink.as_fd(), PollFlags::empty(), Some(Duration::ZERO))?;
-        if self.kind != Kind::Socket || !state.contains(PollFlags::ERR) {
+        let state = ready(self.sink.as_fd(), self.input(), Some(Duration::ZERO))?;
+        if self.kind == Kind::Socket && state.contains(PollFlags::ERR) {
+            return self.react(state);
+        } else if state.contains(PollFlags::IN) {
+            self.listen()?;
+        } else if matches!(self.peer, Peer::AskedAt(at) if at.elapsed() >= PROBATION) {
+            self.peer = Peer::Takes;
+        }
+        if self.peer == Peer::Takes || self.written == 0 {
             self.deliver(self.written.saturating_sub(waiting));
         }
-        self.react(state)
+        self.react(state - PollFlags::IN)
     }
 
     fn deliver(&mut self, position: u64) {
@@ -98,11 +150,7 @@ impl<'a, S: AsFd> StreamLink<'a, S> {
             let error = rustix::net::sockopt::socket_error(&self.sink).ok().and_then(Result::err);
             return Err(error.unwrap_or(Errno::PIPE).into());
         } else if state.contains(PollFlags::IN) {
-            match rustix::io::read(&self.sink, &mut [0; 4096]) {
-                Ok(len) => self.is_readable = len > 0,
-                Err(Errno::AGAIN | Errno::INTR) => {}
-                Err(errno) => return Err(errno.into()),
-            }
+            self.listen()?;
         }
         Ok(())
     }
@@ -156,6 +204,9 @@ impl<'a, S: AsFd> StreamLink<'a, S> {
     }
 
     fn count(&mut self, method: Method, len: u64) {
+        if self.peer == Peer::Unasked {
+            self.peer = Peer::AskedAt(Instant::now());
+        }
         self.written += len;
         self.shared.traffic.sent(method).add(len);
     }
@@ -197,7 +248,7 @@ impl<S: AsFd> Link for StreamLink<'_, S> {
 
     fn ship(&mut self, chunk: &Chunk) -> Result<u64, Error> {
         let (before, mut buffer) = (self.written, std::mem::take(&mut self.buffer));
-        if let Some(receipt) = self.send(chunk, &mut buffer)? {
+        if let Some(receipt) = self.send(chunk, &mut buffer).map_err(|e| self.explain(e))? {
             self.in_flight.push_back((self.written, receipt));
         }
         // The memory for a very long line is not kept.
@@ -205,7 +256,7 @@ impl<S: AsFd> Link for StreamLink<'_, S> {
             self.buffer = buffer;
         }
         if self.asked_at.elapsed() >= ASK_EVERY {
-            self.settle()?;
+            self.settle().map_err(|error| self.explain(error))?;
         }
         Ok(self.written - before)
     }
@@ -216,26 +267,34 @@ impl<S: AsFd> Link for StreamLink<'_, S> {
         let watched = (self.kind != Kind::Other).then(|| (self.sink.as_fd(), self.input()));
         let state = self.shared.wait(until, watched);
         if !state.is_empty() || ask_at.is_some_and(|ask_at| ask_at <= Instant::now()) {
-            self.settle()?;
+            self.settle().map_err(|error| self.explain(error))?;
         }
-        Ok(self.react(state)?)
+        self.react(state - PollFlags::IN).map_err(|error| self.explain(error))
     }
 
     fn finish(&mut self) -> Result<(), Error> {
-        let (started_at, mut pause) = (Instant::now(), Duration::from_millis(1));
+        if matches!(self.peer, Peer::AskedAt(_)) {
+            // A receiver that then closes has read everything, which ends its probation early.
+            let _ = rustix::net::shutdown(&self.sink, rustix::net::Shutdown::Write);
+        }
+        let (mut read_at, mut pause) = (Instant::now(), Duration::from_millis(1));
+        let mut unread = 0;
         loop {
             let settled = self.settle();
             if self.in_flight.is_empty() {
                 return Ok(());
             }
-            settled?;
-            if self.kind == Kind::Pipe && started_at.elapsed() > PIPE_WAIT {
-                self.deliver(self.written);
+            settled.map_err(|error| self.explain(error))?;
+            if self.kind == Kind::Pipe {
+                let left = rustix::io::ioctl_fionread(&self.sink).map_err(io::Error::from)?;
+                if std::mem::replace(&mut unread, left) != left {
+                    read_at = Instant::now();
+                } else if read_at.elapsed() > PIPE_WAIT {
+                    let why = "its reader has read nothing for 30 s; the next run sends those lines again";
+                    return Err(io::Error::other(why).into());
+                }
             }
-            let state = ready(self.sink.as_fd(), self.input(), Some(pause))?;
-            if !state.intersects(PollFlags::ERR | PollFlags::HUP) {
-                self.react(state)?;
-            }
+            ready(self.sink.as_fd(), self.input(), Some(pause))?;
             pause = ASK_EVERY.min(pause * 2);
         }
     }

@@ -21,6 +21,8 @@ pub enum Error {
     /// The version of the wire format that the peer speaks.
     OtherVersion(u16),
     OtherJob,
+    /// Bare lines were sent, and the peer answered as pagepass.
+    NotRaw,
     TlsRequired,
     WrongToken,
     /// The peer broke the format or one of its limits.
@@ -50,6 +52,9 @@ impl fmt::Display for Error {
             ),
             Self::OtherJob => {
                 f.write_str("the peer runs another pagepass command (check the address)")
+            }
+            Self::NotRaw => {
+                f.write_str("the peer is pagepass, which takes no bare lines (leave out --raw)")
             }
             Self::TlsRequired => f.write_str("the receiver takes only TLS (leave out --plain)"),
             Self::WrongToken => {

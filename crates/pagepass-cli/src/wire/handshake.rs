@@ -18,7 +18,7 @@ use super::{Channel, Connection, Error, Reader, Token, Writer};
 /// The version of everything in docs/wire.md, the jobs' frames included.
 pub const VERSION: u16 = 1;
 
-const MAGIC: &[u8; 8] = b"PAGEPASS";
+pub const MAGIC: &[u8; 8] = b"PAGEPASS";
 const HELLO_LEN: usize = 44;
 const TLS_NAME: &str = "pagepass";
 
@@ -96,6 +96,11 @@ impl Settings {
         let theirs = match link.read_hello() {
             Err(error @ Error::OtherVersion(_)) => {
                 link.refuse(&hello(OTHER_VERSION, 0));
+                return Err(error);
+            }
+            // So that `follow --raw` can tell that its lines were not taken.
+            Err(error @ Error::NotPagepass(_)) if self.job == Job::Follow => {
+                link.refuse(&hello(OTHER_JOB, 0));
                 return Err(error);
             }
             other => other?,

@@ -22,7 +22,7 @@ use std::time::Duration;
 pub use channel::{Channel, Closer};
 pub use codec::{Decoder, Encoder, Malformed};
 pub use error::Error;
-pub use handshake::{Job, Security, Settings};
+pub use handshake::{Job, MAGIC, Security, Settings};
 pub use journal::{Change, Journal};
 pub use reader::{Frame, Reader};
 pub use token::Token;

@@ -8,7 +8,7 @@ use std::process::Stdio;
 
 use pagepass_testkit::{Daemon, PATIENCE, assert_same, eventually, run};
 
-use crate::rig::{Rig, await_metric, lines, stderr, stop};
+use crate::rig::{Rig, await_metric, await_same, lines, stderr, stop};
 
 fn follow_raw(rig: &Rig, to: impl ToString, flags: &[&str]) -> Daemon {
     Daemon::start(rig.follower("*.log", flags).args(["--raw", "--to", &to.to_string()]))
@@ -179,4 +179,56 @@ fn a_full_stdout_is_a_failure_and_loses_nothing() {
     assert_eq!(output.status.code(), Some(1));
     assert!(stderr(&output).contains("cannot ship to stdout: no space left on device"));
     assert_eq!(run(&mut rig.follower("app.log", &["--once"])).stdout, b"one\n");
+}
+
+#[test]
+fn bare_lines_aimed_at_a_collector_fail_and_stay_unsent() {
+    for (count, is_unix) in [(1, false), (1, true), (100_000, false), (100_000, true)] {
+        let rig = Rig::new();
+        let collector = Daemon::start(
+            &mut rig.collector(&if is_unix { rig.socket() } else { "0".into() }, &[]),
+        );
+        collector.line("listening on");
+        let to = if is_unix { rig.socket() } else { collector.address("listening on").to_string() };
+        rig.append("app.log", &lines(0..count));
+        let output = rig.follower("app.log", &["--once", "--raw", "--to", &to]).output().unwrap();
+        assert_eq!(output.status.code(), Some(1));
+        assert!(stderr(&output).contains("leave out --raw"), "{}", stderr(&output));
+        run(&mut rig.shipper("app.log", &to, &["--once"]));
+        assert_same(&rig.collected("app.log"), &lines(0..count));
+    }
+}
+
+#[test]
+fn a_single_run_fails_if_its_pipes_reader_leaves_late_without_reading() {
+    let rig = Rig::new();
+    rig.append("app.log", b"one\n");
+    let (reader, writer) = std::io::pipe().unwrap();
+    let mut follower = Daemon::start(rig.follower("app.log", &["--once"]).stdout(writer));
+    eventually("the line is in the pipe", || rustix::io::ioctl_fionread(&reader) == Ok(4));
+    std::thread::sleep(std::time::Duration::from_millis(400));
+    drop(reader);
+    assert_eq!(follower.wait().code(), Some(1));
+    assert_eq!(run(&mut rig.follower("app.log", &["--once"])).stdout, b"one\n");
+}
+
+#[test]
+fn a_line_that_grows_by_small_writes_is_not_read_again_each_time() {
+    let (rig, start) = (Rig::new(), vec![b'x'; 2 << 20]);
+    rig.append("app.log", &start);
+    let follower = Daemon::start(rig.follower("app.log", &[]).stdout(rig.writer("out")));
+    follower.line("shipping to");
+    for _ in 0..50 {
+        rig.append("app.log", b"x");
+        std::thread::sleep(std::time::Duration::from_millis(6));
+    }
+    rig.append("app.log", b"\n");
+    await_same(&[&start[..], &[b'x'; 50], b"\n"].concat(), || {
+        std::fs::read(rig.log("out")).unwrap()
+    });
+    let Ok(counts) = std::fs::read_to_string(format!("/proc/{}/io", follower.pid())) else {
+        pagepass_testkit::skip!("this kernel does not count the bytes that a process reads");
+    };
+    let read: usize = counts.split_whitespace().nth(1).unwrap().parse().unwrap();
+    assert!(read < 5 * start.len(), "{read} bytes were read");
 }

@@ -2,19 +2,23 @@
 
 use std::fs;
 use std::io::Write;
+use std::process::Command;
 use std::time::Duration;
 
-use pagepass_testkit::{Signal, need};
+use pagepass_testkit::{Daemon, Signal, eventually, need, run};
 
 use crate::rig::{Rig, await_metric, freeze, lines, metric, stop};
 
-const STYLES: [&str; 6] = [
+const STYLES: [&str; 9] = [
     "create",
     "nocreate",
     "copytruncate",
     "create, compress",
     "copytruncate, compress",
     "copytruncate, compress, delaycompress",
+    "copytruncate, extension .log",
+    "copytruncate, extension .log, compress",
+    "create, extension .log, compress, delaycompress",
 ];
 
 #[test]
@@ -132,14 +136,14 @@ fn a_file_renamed_to_another_matching_name_is_not_shipped_again() {
 
 #[test]
 fn rotated_files_from_before_the_first_start_are_shipped_only_if_they_match() {
-    for (pattern, names) in [("app.log", &["app.log"][..]), ("*", &["app.log", "app.log.1"])] {
+    for (pattern, expected) in [("app.log", &b"new\n"[..]), ("*", b"old\nnew\n")] {
         let rig = Rig::new();
-        rig.append("app.log", b"new\n");
         rig.append("app.log.1", b"old\n");
+        rig.append("app.log", b"new\n");
         let (_collector, address) = rig.collect(&[]);
         pagepass_testkit::run(&mut rig.shipper(pattern, address, &["--once"]));
-        assert_eq!(rig.collected("app.log"), b"new\n");
-        assert_eq!(rig.collected_names(), names);
+        assert_eq!(rig.collected("app.log"), expected);
+        assert_eq!(rig.collected_names(), ["app.log"]);
     }
 }
 
@@ -180,4 +184,80 @@ fn bursts_of_rotations_are_shipped_once_across_restarts() {
     }
     stop(follower);
     assert_eq!(rig.collected("app.log"), lines(0..200));
+}
+
+#[test]
+fn logs_whose_names_only_look_rotated_stay_logs_of_their_own() {
+    let others = ["app-1.log", "app.2.log", "app-2025-01-31.log"];
+    for pattern in ["*.log", "app.log"] {
+        let rig = Rig::new();
+        let (_collector, address) = rig.collect(&[]);
+        rig.writer("app.log");
+        let follower = rig.follow(pattern, address, &[]);
+        for name in others.into_iter().chain(["app.log"]) {
+            rig.append(name, format!("starting\n{name}\n").as_bytes());
+        }
+        rig.rename("app.log", "app.log.1");
+        rig.append("app.log", b"more\n");
+        rig.expect("app.log", b"starting\napp.log\nmore\n");
+        for name in others.iter().filter(|_| pattern == "*.log") {
+            rig.expect(name, format!("starting\n{name}\n").as_bytes());
+        }
+        stop(follower);
+        assert_eq!(rig.collected("app.log"), b"starting\napp.log\nmore\n");
+    }
+}
+
+#[test]
+fn a_missed_file_that_starts_like_the_live_one_is_no_copy_of_it() {
+    let rig = Rig::new();
+    let follow = || run(&mut rig.follower("app.log", &["--once"])).stdout;
+    rig.append("app.log", b"one\n");
+    if rig.log("app.log").metadata().unwrap().created().is_err() {
+        pagepass_testkit::skip!("this file system keeps no time of birth");
+    }
+    follow();
+    rig.rename("app.log", "app.log.2");
+    rig.append("app.log.1", b"starting\n");
+    std::thread::sleep(Duration::from_millis(20));
+    rig.append("app.log", b"starting\nready\n");
+    assert_eq!(follow(), b"starting\nstarting\nready\n");
+}
+
+#[test]
+fn more_logs_rotate_than_could_be_open_twice_and_late_writes_still_arrive() {
+    let (rig, names) = (Rig::new(), (0..150).map(|n| format!("{n}.log")).collect::<Vec<_>>());
+    let limited = |flags: &[&str]| {
+        let (plain, mut command) = (rig.follower("*.log", flags), Command::new("sh"));
+        command.args(["-c", r#"ulimit -n 256 && exec "$@""#, "sh"]);
+        command.arg(plain.get_program()).args(plain.get_args()).stdout(rig.writer("out"));
+        command
+    };
+    let rotate_all = |round: u64| {
+        for (name, n) in names.iter().zip(round * 300..) {
+            rig.append(name, &lines(n..n + 1));
+            rig.rename(name, &format!("{name}-2025010{round}"));
+            rig.append(name, &lines(n + 150..n + 151));
+        }
+    };
+    let arrived = || {
+        let text = fs::read_to_string(rig.log("out")).unwrap();
+        let mut numbers: Vec<u64> =
+            text.lines().filter_map(|line| line.split(' ').nth(1)?.parse().ok()).collect();
+        numbers.sort_unstable();
+        numbers
+    };
+    names.iter().for_each(|name| rig.append(name, format!("{name}\n").as_bytes()));
+    let follower = Daemon::start(&mut limited(&[]));
+    follower.line("following 150");
+    rotate_all(0);
+    eventually("every log goes on", || arrived().len() >= 300);
+    for (name, n) in names.iter().zip(300..) {
+        rig.append(format!("{name}-20250100"), &lines(2 * n - 300..2 * n - 298));
+    }
+    eventually("the late writes arrive", || arrived().len() >= 600);
+    stop(follower);
+    rotate_all(2);
+    run(&mut limited(&["--once"]));
+    assert_eq!(arrived(), (0..900).collect::<Vec<_>>());
 }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::file::{self, Find, Identity, LogFile};
+use super::names;
 use super::source::Source;
 use super::watch::Watcher;
 use super::{Settings, SourceId, Tracker};
@@ -59,8 +60,16 @@ impl Tracker {
         tracker.claim_renamed(found.iter());
         tracker.take_in(&found);
         if tracker.settings.from_end && journal.get(FOLLOWER).is_none() {
-            tracker.entries.values_mut().for_each(|entry| skip_to_last_line(&mut entry.source));
+            for entry in tracker.entries.values_mut() {
+                skip_to_last_line(&mut entry.source);
+                entry.is_unknown = false;
+            }
         }
+        // So that a backlog of one file a day starts with the first day.
+        tracker.queue.make_contiguous().sort_by_cached_key(|id| {
+            let source = &tracker.entries.get(id)?.source;
+            Some((source.generations.first()?.modified, source.path.clone()))
+        });
         Ok(tracker)
     }
 
@@ -71,7 +80,10 @@ impl Tracker {
             if key == FOLLOWER {
                 let mut fields = Decoder::new(value);
                 (self.follower, self.horizon) = (fields.u64()?, fields.u64()?);
-            } else if self.watcher.patterns().matches(path) && self.is_wanted(path) {
+            } else if self.watcher.patterns().matches(path)
+                && self.settings.is_wanted(path)
+                && path.file_name().and_then(names::uncompressed).is_none()
+            {
                 self.add(Source::decode(path.to_owned(), value)?);
             }
         }
@@ -151,6 +163,10 @@ impl Tracker {
 
 fn skip_to_last_line(source: &mut Source) {
     for generation in &mut source.generations {
+        if !generation.is_live {
+            generation.skip();
+            continue;
+        }
         let (Some(log), seen) = (generation.log(), generation.seen) else { continue };
         let line_start = log.search_back(seen.start..seen.offset, Find::Newline).ok().flatten();
         if let Some(mark) = line_start.and_then(|offset| seen.moved(log, offset).ok()) {

@@ -122,7 +122,8 @@ impl Source {
             let is_over = self.generations[index + 1..].iter().any(|next| !next.seen.is_empty())
                 || self.quiet_at(generation, linger).is_some_and(|quiet_at| quiet_at <= now)
                 || patience.is_some_and(|until| until <= now);
-            let step = next_step(generation, size, lines, is_over)?;
+            let is_waiting = lines == Lines::Whole && !is_over && is_still_unfinished(generation)?;
+            let step = if is_waiting { None } else { next_step(generation, size, lines, is_over)? };
             let generation = &mut self.generations[index];
             if let Some((end, body)) = step {
                 generation.held_at = None;
@@ -130,10 +131,23 @@ impl Source {
                 return Ok(Plan::Step(Step { generation, revision, end, body }));
             }
             generation.held_at.get_or_insert(now);
+            let unsent = generation.sent.offset..generation.seen.offset;
+            generation.unfinished = (unsent, generation.revision);
             plan = patience.map_or(plan, Plan::Hold);
         }
         Ok(plan)
     }
+}
+
+/// Whether a line that was kept back has only grown. Reading just its new part keeps the work for
+/// a line that comes in many small writes linear.
+fn is_still_unfinished(generation: &Generation) -> io::Result<bool> {
+    let ((known, revision), end) = (&generation.unfinished, generation.seen.offset);
+    let Some(log) = generation.log() else { return Ok(false) };
+    Ok(!known.is_empty()
+        && (known.start, *revision) == (generation.sent.offset, generation.revision)
+        && (known.end..known.start + MAX_LINE).contains(&end)
+        && log.search(known.end..end, Find::Newline)?.is_none())
 }
 
 /// `is_over` says that nobody will wait for the last line to be finished.

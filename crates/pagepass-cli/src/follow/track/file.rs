@@ -58,7 +58,7 @@ pub fn dividing_stamp() -> u64 {
 pub struct Identity {
     pub inode: u64,
     /// 0 where the file system keeps none.
-    born: u64,
+    pub born: u64,
 }
 
 impl Identity {

@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use super::file::{self, Identity, LogFile, unless_shrunk};
 use super::mark::Mark;
-use super::siblings::Age;
+use super::packed::Format;
 use crate::wire::{Decoder, Encoder, Malformed};
 
 /// Where a generation's bytes are.
@@ -50,8 +50,10 @@ pub struct Generation {
     /// See [`Mark::first`].
     pub padding: Option<u64>,
     pub modified: u64,
-    /// What its name said at the last search. It orders files that were written in the same tick.
-    pub age: Option<Age>,
+    /// Its place among the log's siblings at the last search, if it was one of them.
+    pub rank: Option<usize>,
+    /// Whether it turned out to be a compressed file, of which nothing is shipped.
+    pub is_compressed: bool,
     /// Whether the source's path leads to it.
     pub is_live: bool,
     /// Whether it was live when it went missing.
@@ -61,6 +63,8 @@ pub struct Generation {
     pub active_at: Instant,
     /// Since when an unfinished last line has been kept back.
     pub held_at: Option<Instant>,
+    /// A part of the file that is known to have no newline, and the revision that it was in.
+    pub unfinished: (Range<u64>, u32),
     /// Another followed path that leads to it. It must not be shipped again under that name.
     pub alias: Option<PathBuf>,
 }
@@ -68,6 +72,12 @@ pub struct Generation {
 impl Generation {
     pub fn new(log: Arc<LogFile>, padding: Option<u64>) -> Self {
         Self { identity: log.identity, content: Content::Open(log), padding, ..Self::blank() }
+    }
+
+    /// One that a collector's cursor names, and whose file has yet to be found.
+    pub fn from_cursor(identity: Identity, mark: Mark) -> Self {
+        let (seen, sent, delivered, saved) = (mark, mark, mark, mark.offset);
+        Self { identity, seen, sent, delivered, saved, ..Self::blank() }
     }
 
     fn blank() -> Self {
@@ -86,12 +96,14 @@ impl Generation {
             revision: 0,
             padding: None,
             modified: 0,
-            age: None,
+            rank: None,
+            is_compressed: false,
             is_live: false,
             was_live: false,
             is_deleted: false,
             active_at: Instant::now(),
             held_at: None,
+            unfinished: (0..0, 0),
             alias: None,
         }
     }
@@ -140,7 +152,11 @@ impl Generation {
     pub fn look(&mut self) -> io::Result<Option<Arc<LogFile>>> {
         let Some(log) = self.log().cloned() else { return Ok(None) };
         let metadata = log.file.metadata()?;
-        let len = metadata.len();
+        let mut len = metadata.len();
+        if self.seen.is_empty() {
+            self.is_compressed = len > 0 && Format::of(&log.file)?.is_some();
+            len = if self.is_compressed { 0 } else { len };
+        }
         // The new mark is read before the old one is checked: if the old one holds afterwards,
         // both belong to the same data.
         let end = unless_shrunk(match self.seen {
@@ -164,6 +180,11 @@ impl Generation {
         self.modified = log.packed_at.unwrap_or_else(|| file::modified(&metadata));
         self.is_deleted = metadata.nlink() == 0;
         Ok(None)
+    }
+
+    /// Counts all that has been seen as delivered.
+    pub fn skip(&mut self) {
+        (self.sent, self.delivered) = (self.seen, self.seen);
     }
 
     /// Goes on from where the receiver says it is.

@@ -72,11 +72,30 @@ impl Mark {
         Ok(head.is_some_and(|(head, _)| head == self.head))
     }
 
-    /// Whether this marks the end of a file that starts with `head` and whose length, modulo
-    /// 2^32, is `len`. That is all a gzip file tells without being unpacked.
-    pub fn fits(&self, head: &[u8], len: u32) -> bool {
+    /// Whether the head alone is long enough to tell this data from another log's.
+    pub fn has_whole_head(&self) -> bool {
+        u64::from(self.head_len) == HEAD
+    }
+
+    /// Whether the whole fingerprint is in use, so that only the same data holds this mark.
+    pub fn is_distinctive(&self) -> bool {
+        self.offset - self.start >= TAIL
+    }
+
+    /// Whether `log` starts with this data, and ends before here.
+    pub fn is_cut_short(&self, log: &LogFile) -> io::Result<bool> {
+        Ok(log.file.metadata()?.len() < self.offset && self.head_holds(log)?)
+    }
+
+    /// Whether the data starts like a file whose first bytes are `head`.
+    pub fn starts(&self, head: &[u8]) -> bool {
         let head = head.get(..self.head_len as usize);
-        self.offset as u32 == len && self.start == 0 && head.is_some_and(|h| hash(h) == self.head)
+        self.start == 0 && head.is_some_and(|head| hash(head) == self.head)
+    }
+
+    /// Like [`starts`](Self::starts), but also if the data starts too far in to tell.
+    pub fn may_start(&self, head: &[u8]) -> bool {
+        self.start > 0 || self.starts(head)
     }
 
     fn read_tail(&self, log: &LogFile) -> io::Result<(u64, bool)> {

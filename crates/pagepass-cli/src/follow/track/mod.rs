@@ -9,14 +9,18 @@ mod chunk;
 mod copies;
 mod file;
 mod generation;
+mod listing;
 mod mark;
+mod names;
+mod packed;
+mod paths;
 mod progress;
 mod recover;
 mod siblings;
 mod source;
 mod watch;
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
@@ -28,9 +32,10 @@ use rustix::io::Errno;
 pub use self::checkpoint::VERSION as CHECKPOINT_VERSION;
 pub use self::chunk::{Body, Extent, Lines, MAX_LINE, Rules};
 use self::file::Key;
+use self::listing::Listings;
 use self::mark::Mark;
+use self::paths::Role;
 pub use self::progress::{Chunk, Next, Receipt};
-use self::siblings::{Listings, Rotated};
 use self::source::{Source, Surroundings};
 pub use self::watch::read_events;
 use self::watch::{Event, Watch, Watcher};
@@ -55,6 +60,14 @@ pub struct Settings {
     pub from_end: bool,
     /// Whether the receiver keeps a cursor for each source, as a collector does.
     pub has_cursors: bool,
+    /// How many files may be kept open.
+    pub max_open: usize,
+}
+
+impl Settings {
+    fn is_wanted(&self, path: &Path) -> bool {
+        !self.excluded.matches(path) && !path.starts_with(&self.state)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -64,6 +77,8 @@ pub struct Counts {
     pub recoveries: u64,
     pub gaps: u64,
     pub gap_bytes: u64,
+    /// Rotated files that should have been shipped, and could not be read.
+    pub unreadable: usize,
 }
 
 /// A source, and where it stands with the rest of the tracker.
@@ -75,6 +90,8 @@ struct Entry {
     is_append_only: bool,
     /// Whether it has never had a file.
     is_new: bool,
+    /// Whether the checkpoint did not know it, and no collector has been asked about it yet.
+    is_unknown: bool,
     is_queued: bool,
     /// Whether the receiver is ready for it.
     is_open: bool,
@@ -114,6 +131,14 @@ pub struct Tracker {
     refusals: HashMap<SourceId, String>,
     /// Links to nothing. Their targets appear in directories that are not watched.
     dangling: BTreeSet<PathBuf>,
+    /// New files that may turn out to be copies.
+    undecided: BTreeMap<PathBuf, Role>,
+    /// The sources whose trouble is that no descriptor was left.
+    starved: BTreeSet<SourceId>,
+    /// Whether a descriptor has been freed since they last tried.
+    has_closed_files: bool,
+    /// The matching files that have been reported as not shipped.
+    passed_over: HashSet<PathBuf>,
 }
 
 impl Tracker {
@@ -123,7 +148,10 @@ impl Tracker {
 
     /// Each followed path, and the bytes of it that the receiver does not have yet.
     pub fn lags(&self) -> impl Iterator<Item = (&Path, u64)> {
-        let sources = self.entries.values().map(|entry| &entry.source);
+        let entries = self.entries.iter();
+        let followed = entries
+            .filter(|(id, e)| !e.source.generations.is_empty() || self.troubles.contains_key(id));
+        let sources = followed.map(|(_, entry)| &entry.source);
         sources.map(|source| (&*source.path, source.generations.iter().map(|g| g.lag()).sum()))
     }
 
@@ -137,7 +165,7 @@ impl Tracker {
         if news.must_scan {
             return self.scan();
         }
-        news.paths.iter().rev().for_each(|path| self.examine(path));
+        self.examine_all(&news.paths);
         for watch in news.files {
             if let Some(&id) = self.watches.get(&watch) {
                 self.refresh(id);
@@ -149,7 +177,8 @@ impl Tracker {
     pub fn has_chores(&self) -> bool {
         let sources = self.changed.len() + self.lingering.len() + self.unsure.len();
         let failures = self.troubles.len() + self.refusals.len();
-        self.must_poll() || sources + failures + self.forgotten.len() + self.dangling.len() > 0
+        let paths = self.forgotten.len() + self.dangling.len() + self.undecided.len();
+        self.must_poll() || sources + failures + paths > 0
     }
 
     fn must_poll(&self) -> bool {
@@ -165,56 +194,30 @@ impl Tracker {
 
     /// Does what waits for time to pass.
     pub fn tick(&mut self) {
+        if !self.starved.is_empty() {
+            self.entries
+                .keys()
+                .copied()
+                .collect::<Vec<_>>()
+                .into_iter()
+                .for_each(|id| self.tidy(id));
+        }
+        self.has_closed_files = false;
         let again: Vec<_> = self.troubles.keys().chain(&self.unsure).copied().collect();
         again.into_iter().for_each(|id| self.refresh(id));
         std::mem::take(&mut self.dangling).iter().for_each(|path| self.examine(path));
-        std::mem::take(&mut self.lingering).into_iter().for_each(|id| self.tidy(id));
+        self.examine_all(&self.undecided.keys().cloned().collect());
+        for id in std::mem::take(&mut self.lingering) {
+            match self.entries.get_mut(&id).filter(|entry| entry.source.polled_until.is_some()) {
+                Some(entry) => {
+                    entry.source.is_unsure = true;
+                    self.refresh(id);
+                }
+                None => self.tidy(id),
+            }
+        }
         self.unopened.extend(self.refusals.keys());
         self.listings.clear();
-    }
-
-    fn scan(&mut self) {
-        let found = self.watcher.scan();
-        self.take_in(&found);
-    }
-
-    /// In reverse, so that `app.log.1` comes before `app.log`, and is followed if both are new.
-    fn take_in(&mut self, found: &BTreeSet<PathBuf>) {
-        found.iter().rev().for_each(|path| self.examine(path));
-        let gone = self.ids.iter().filter(|(path, _)| !found.contains(*path)).map(|(_, &id)| id);
-        gone.collect::<Vec<_>>().into_iter().for_each(|id| self.refresh(id));
-    }
-
-    fn is_wanted(&self, path: &Path) -> bool {
-        !self.settings.excluded.matches(path) && !path.starts_with(&self.settings.state)
-    }
-
-    /// Looks at a path that matches the patterns.
-    fn examine(&mut self, path: &Path) {
-        if !self.is_wanted(path) {
-            return;
-        }
-        let (found, id) = (file::regular(path), self.ids.get(path).copied());
-        let key = found.as_ref().ok().and_then(Option::as_ref).map(file::key);
-        let owner = key.and_then(|key| self.files.get(&key)).map(|&(owner, _)| owner);
-        if let Some(entry) = owner.filter(|_| owner != id).and_then(|id| self.entries.get_mut(&id))
-        {
-            let mut generations = entry.source.generations.iter_mut();
-            if let Some(same) = generations.find(|g| g.log().map(|log| log.key) == key) {
-                same.alias = Some(path.to_owned());
-            }
-        }
-        let is_packed =
-            path.file_name().and_then(Rotated::parse).is_some_and(|r| r.compression.is_some());
-        match id {
-            Some(id) => self.refresh(id),
-            None if owner.is_some() || is_packed || is_rotation_target(&self.ids, path) => {}
-            // Even with no file there: one may have come and been rotated away already.
-            None => {
-                let id = self.add(Source::new(path.to_owned(), self.horizon));
-                self.refresh(id);
-            }
-        }
     }
 
     fn add(&mut self, source: Source) -> SourceId {
@@ -224,6 +227,7 @@ impl Tracker {
             keys: Vec::new(),
             is_append_only: self.settings.append_only.matches(&source.path),
             is_new: !source.is_restored,
+            is_unknown: !source.is_restored,
             is_queued: false,
             is_open: !self.settings.has_cursors,
             source,
@@ -235,6 +239,10 @@ impl Tracker {
 
     /// Brings a source up to date with its files.
     pub fn refresh(&mut self, id: SourceId) {
+        let Some(path) = self.entries.get(&id).map(|entry| entry.source.path.clone()) else {
+            return;
+        };
+        let role = self.role(&path);
         // A file can grow between a look and the start of its watch.
         while let Some(entry) = self.entries.get_mut(&id) {
             let files = &self.files;
@@ -246,14 +254,23 @@ impl Tracker {
                     Some(key) == self.settings.output
                         || files.get(&key).is_some_and(|&(owner, _)| owner != id)
                 },
-                is_rotation_target: !entry.is_new
-                    && is_rotation_target(&self.ids, &entry.source.path),
+                is_rotation_target: matches!(role, Role::RotatedFrom(_)),
+                takes_new_file: role == Role::Log,
+                is_wanted: &|path| {
+                    self.watcher.patterns().matches(path) && self.settings.is_wanted(path)
+                },
+                is_followed: &|path| self.ids.contains_key(path),
+                has_room: files.len() < self.settings.max_open,
+                passed_over: &mut self.passed_over,
             });
             entry.is_new &= entry.source.generations.is_empty();
             self.unsure.remove(&id);
             self.unsure.extend((result.is_ok() && entry.source.is_unsure).then_some(id));
             match result {
-                Ok(()) => drop(self.troubles.remove(&id)),
+                Ok(()) => {
+                    self.troubles.remove(&id);
+                    self.starved.remove(&id);
+                }
                 Err(error) => self.fail(id, error),
             }
             if !self.rewatch(id) {
@@ -269,11 +286,14 @@ impl Tracker {
         let is_out_of_descriptors = Errno::from_io_error(&error) == Some(Errno::MFILE);
         let mut failure =
             Failure::cannot(format_args!("read {}", entry.source.path.display()), error);
+        // One message speaks for all that wait for a descriptor.
+        let is_said = is_out_of_descriptors && !self.starved.is_empty();
         if is_out_of_descriptors {
+            self.starved.insert(id);
             failure = failure.remedy("each followed file stays open: raise ulimit -Hn");
         }
         let message = failure.to_string();
-        if self.troubles.insert(id, message.clone()).as_ref() != Some(&message) {
+        if self.troubles.insert(id, message.clone()).as_ref() != Some(&message) && !is_said {
             say(message);
         }
     }
@@ -282,6 +302,7 @@ impl Tracker {
     fn rewatch(&mut self, id: SourceId) -> bool {
         let Some(Entry { source, keys, .. }) = self.entries.get_mut(&id) else { return false };
         for key in keys.extract_if(.., |key| source.logs().all(|log| log.key != *key)) {
+            self.has_closed_files = true;
             if let Some((_, Some(watch))) = self.files.remove(&key) {
                 self.watcher.unwatch(watch);
                 self.watches.remove(&watch);
@@ -301,13 +322,14 @@ impl Tracker {
 
     /// Lets go of what a source is done with, and tells the shipper and the checkpoint about it.
     fn tidy(&mut self, id: SourceId) {
-        let Some(Entry { source, .. }) = self.entries.get_mut(&id) else { return };
+        let Some(Entry { source, is_new, .. }) = self.entries.get_mut(&id) else { return };
         let freed = source.drop_stale_aliases();
-        if source.expire(Instant::now(), self.settings.linger) {
+        let are_scarce = self.files.len() >= self.settings.max_open || !self.starved.is_empty();
+        if source.expire(Instant::now(), self.settings.linger, are_scarce) {
             self.lingering.insert(id);
         }
-        let (is_over, vacant) = (source.generations.is_empty(), source.live().is_none());
-        let vacant = vacant.then(|| source.path.clone());
+        let is_over = source.generations.is_empty() && (*is_new || !source.has_rotated_files);
+        let vacant = source.live().is_none().then(|| source.path.clone());
         self.rewatch(id);
         self.changed.insert(id);
         self.enqueue(id);
@@ -331,8 +353,8 @@ impl Tracker {
     }
 }
 
-/// Whether `path` is named like a rotated form of a followed path. Its files belong to that one.
-fn is_rotation_target(followed: &HashMap<PathBuf, SourceId>, path: &Path) -> bool {
-    let rotated = path.file_name().and_then(Rotated::parse);
-    rotated.is_some_and(|rotated| followed.contains_key(&path.with_file_name(rotated.base)))
+fn pass_over(said: &mut HashSet<PathBuf>, path: &Path, why: &str) {
+    if said.insert(path.to_owned()) {
+        say(format_args!("passing over {}: {why}", path.display()));
+    }
 }

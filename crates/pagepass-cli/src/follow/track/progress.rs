@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use super::chunk::{Body, Gap, Plan, Rules, Step};
 use super::file::Identity;
 use super::generation::Generation;
+use super::paths::Role;
 use super::{Mark, SourceId, Tracker};
 use crate::failure::say;
 use crate::wire::logs::{MAX_CURSOR, MAX_OPEN};
@@ -23,6 +24,9 @@ const CURSOR_ENTRY: usize = 8 + 16 + 37;
 
 /// The pause for a source whose files are being renamed faster than they can be listed.
 const SEARCH_AGAIN: Duration = Duration::from_millis(20);
+
+/// How often a shipper that waits for a tick asks again.
+const AWAIT_TICK: Duration = Duration::from_millis(250);
 
 /// What the shipper should do now.
 #[derive(Debug)]
@@ -100,7 +104,18 @@ impl Tracker {
                 Err(error) => self.retry(id, Some(error)),
             }
         }
-        Next::Wait(self.held.first().map(|&(until, _)| until))
+        let held = self.held.first().map(|&(until, _)| until);
+        Next::Wait(held.or_else(|| self.awaits_tick().then(|| Instant::now() + AWAIT_TICK)))
+    }
+
+    /// Whether time alone will bring more to ship, so that a single run is not over yet.
+    fn awaits_tick(&self) -> bool {
+        let mut generations = self.entries.values().flat_map(|entry| &entry.source.generations);
+        let will_close = |g: &Generation| {
+            !g.is_live && g.log().is_some() && g.alias.is_none() && !g.has_unsent()
+        };
+        self.undecided.values().any(|&role| role == Role::Copy)
+            || (!self.starved.is_empty() && (self.has_closed_files || generations.any(will_close)))
     }
 
     fn plan(&mut self, id: SourceId, rules: Rules) -> io::Result<Option<Next>> {
@@ -213,7 +228,9 @@ impl Tracker {
         let mut cursor = Encoder::new();
         cursor.u8(CURSOR_VERSION);
         let generations = self.entries.get(&id).into_iter().flat_map(|e| &e.source.generations);
-        let moved = generations.rev().filter(|g| g.sent.offset != g.saved);
+        // The live one is always there, for a follower that loses its checkpoint.
+        let is_listed = |g: &&Generation| g.sent.offset != g.saved || (g.is_live && g.saved > 0);
+        let moved = generations.rev().filter(is_listed);
         for generation in moved.take((MAX_CURSOR - 1) / CURSOR_ENTRY) {
             generation.identity.encode(cursor.u64(generation.id));
             generation.sent.encode(&mut cursor);
@@ -231,18 +248,32 @@ impl Tracker {
         if !cursor.is_empty() && fields.u8()? != CURSOR_VERSION {
             return Err(Malformed);
         }
+        let mut is_unknown = std::mem::take(&mut entry.is_unknown);
         while !fields.is_empty() {
             let (named, identity) = (fields.u64()?, Identity::decode(fields)?);
             let mark = Mark::decode(fields)?;
             // A follower that lost its checkpoint has new ids for the same files.
             let is_same_data = |g: &Generation| {
                 let holds = g.log().is_some_and(|log| mark.holds(log).unwrap_or(false));
-                g.identity == identity && g.delivered.offset < mark.offset && holds
+                let is_same_file = g.identity == identity || (is_unknown && !g.is_live);
+                is_same_file && g.delivered.offset < mark.offset && holds
             };
-            let generations = &mut entry.source.generations;
-            let index = generations.iter().position(|g| g.id == named);
-            if let Some(index) = index.or_else(|| generations.iter().position(is_same_data)) {
-                generations[index].resume(mark);
+            let source = &mut entry.source;
+            let index = source.generations.iter().position(|g| g.id == named);
+            let index = index.or_else(|| source.generations.iter().position(is_same_data));
+            if let Some(index) = index {
+                source.generations[index].resume(mark);
+            }
+            // The first entry is the newest, and generations are shipped in order.
+            match index {
+                _ if !std::mem::take(&mut is_unknown) => {}
+                Some(index) if source.generations[index].id == named => {}
+                Some(index) => source.generations[..index].iter_mut().for_each(Generation::skip),
+                None => {
+                    source.generations.insert(0, Generation::from_cursor(identity, mark));
+                    source.finished.clear();
+                    source.is_fresh = true;
+                }
             }
         }
         entry.is_open = true;

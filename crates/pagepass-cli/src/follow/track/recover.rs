@@ -31,7 +31,7 @@ impl Source {
             }
         }
         for candidate in candidates {
-            if candidate.is_recent_rotation && !self.has(candidate.end)? {
+            if candidate.is_missed && !self.has(candidate.end, candidate.log.identity)? {
                 // One that was still empty has no fingerprint, so it turns up as a missed one.
                 self.generations.retain(|old| !(old.is_sought() && old.seen.is_empty()));
                 self.insert_missed(candidate)?;
@@ -40,7 +40,7 @@ impl Source {
         }
         while let Some(index) = self.generations.iter().position(Generation::is_sought) {
             if !self.go_on_after_cut(index)? {
-                self.give_up(index);
+                self.give_up(index, around.is_rotation_target);
             }
         }
         Ok(())
@@ -49,13 +49,16 @@ impl Source {
     /// Adds a generation that came and went between two looks.
     fn insert_missed(&mut self, candidate: Candidate) -> io::Result<()> {
         let (path, missed) = (self.path.display(), candidate.path.display());
-        say(format_args!("{path} was rotated; also reading {missed}"));
+        if !self.is_fresh {
+            say(format_args!("{path} was rotated; also reading {missed}"));
+        }
         let revived = self.revive(&candidate.log)?;
         let mut missed = revived.unwrap_or_else(|| Generation::new(candidate.log, Some(PADDING)));
         missed.look()?;
-        missed.age = candidate.age;
+        (missed.rank, missed.modified) = (Some(candidate.rank), candidate.modified);
         let is_newer = |other: &Generation| {
-            other.is_live || (other.modified, &other.age) > (missed.modified, &missed.age)
+            let by_time = other.modified > missed.modified;
+            other.is_live || other.rank.map_or(by_time, |rank| rank > candidate.rank)
         };
         let index = self.generations.iter().position(is_newer).unwrap_or(self.generations.len());
         self.generations.insert(index, missed);
@@ -89,8 +92,10 @@ impl Source {
         Ok(true)
     }
 
-    fn give_up(&mut self, index: usize) {
+    fn give_up(&mut self, index: usize, is_rotation_target: bool) {
         let generation = &mut self.generations[index];
+        // Nobody writes to another log's rotated file, so nothing unseen went with it.
+        generation.was_live &= !is_rotation_target;
         let fate = match std::mem::replace(&mut generation.content, Content::Lost) {
             Content::Truncated(_) => "was truncated",
             _ => "was deleted or replaced",
@@ -141,6 +146,6 @@ fn take_copy(generation: &mut Generation, copy: Candidate) -> io::Result<()> {
         generation.seen = copy.end;
     }
     generation.attach(copy.log);
-    generation.age = copy.age;
+    generation.rank = Some(copy.rank);
     generation.look().map(drop)
 }

@@ -4,16 +4,20 @@
 //! a rotation is handled the same way whether it was watched, missed, or took place while no
 //! follower ran.
 
+use std::collections::HashSet;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::copies;
+use rustix::io::Errno;
+
+use super::copies::{self, Unpacked};
 use super::file::{self, Identity, Key, LogFile};
 use super::generation::{Content, Generation};
+use super::listing::Listings;
 use super::mark::Mark;
-use super::siblings::Listings;
+use super::names::{Series, Stamp};
 use super::{Counts, Settings};
 use crate::wire::{Decoder, Encoder, Malformed};
 
@@ -25,6 +29,8 @@ const ATTEMPTS: u32 = 5;
 /// The settled generations that may linger, and the finished ones that are remembered beyond those
 /// which a search could take for missed.
 const HISTORY: usize = 8;
+/// The series of rotated names that are remembered for one log.
+const SERIES: usize = 4;
 /// A deleted file takes up space for as long as it is open.
 const DELETED_LINGER: Duration = Duration::from_secs(5);
 
@@ -37,6 +43,23 @@ pub struct Surroundings<'a> {
     pub is_taken: &'a dyn Fn(Key) -> bool,
     /// Whether the path is where another source's rotation puts its files.
     pub is_rotation_target: bool,
+    /// Whether a new file at the path is sure to be a log, and not a copy of another.
+    pub takes_new_file: bool,
+    /// Whether the patterns ask for a path, and whether it is a source already.
+    pub is_wanted: &'a dyn Fn(&Path) -> bool,
+    pub is_followed: &'a dyn Fn(&Path) -> bool,
+    /// Whether another file may be kept open.
+    pub has_room: bool,
+    pub passed_over: &'a mut HashSet<PathBuf>,
+}
+
+impl Surroundings<'_> {
+    /// Says once that a file is not shipped, if the patterns ask for it.
+    pub fn pass_over(&mut self, path: &Path, why: &str) {
+        if (self.is_wanted)(path) {
+            super::pass_over(self.passed_over, path, why);
+        }
+    }
 }
 
 /// A generation that was shipped and closed. It must not be taken for one that was missed.
@@ -59,11 +82,33 @@ pub struct Source {
     pub is_restored: bool,
     /// Whether a search for rotated files has yet to succeed. Until then nothing is shipped.
     pub is_unsure: bool,
+    /// Whether no checkpoint knew it, and its first search has yet to succeed.
+    pub is_fresh: bool,
+    /// The series of names in which its generations have been found, beyond the conventional ones.
+    pub series: Vec<Series>,
+    /// Whether the last search found rotated files. They must not be taken for new logs, so the
+    /// source is kept for as long as they are, even with no file of its own.
+    pub has_rotated_files: bool,
+    pub unpacked: Vec<Unpacked>,
+    /// Until when a file that was closed before its time is looked at by name, for late writes.
+    pub polled_until: Option<Instant>,
 }
 
 impl Source {
     pub fn new(path: PathBuf, since: u64) -> Self {
-        Self { path, since, ..Self::default() }
+        Self { path, since, is_fresh: true, ..Self::default() }
+    }
+
+    /// Whether a name with this stamp is known to be one of its rotated files.
+    pub fn rotates_to(&self, stamp: Option<&Stamp>) -> bool {
+        stamp.is_some_and(|stamp| stamp.is_conventional || self.series.contains(&stamp.series))
+    }
+
+    pub fn learn(&mut self, stamp: Option<&Stamp>) {
+        if let Some(stamp) = stamp.filter(|_| !self.rotates_to(stamp)) {
+            self.series.insert(0, stamp.series.clone());
+            self.series.truncate(SERIES);
+        }
     }
 
     pub fn live(&self) -> Option<&Generation> {
@@ -79,9 +124,12 @@ impl Source {
     }
 
     /// Whether a file that ends at `end` only repeats what some generation has or had.
-    pub fn has(&self, end: Mark) -> io::Result<bool> {
-        for log in self.logs() {
-            if end.holds(log)? {
+    pub fn has(&self, end: Mark, file: Identity) -> io::Result<bool> {
+        for generation in &self.generations {
+            let Some(log) = generation.log() else { continue };
+            // A file that is older than the live one is no copy of it, however alike they start.
+            let is_older = generation.is_live && file.born < log.identity.born;
+            if !is_older && end.holds(log)? {
                 return Ok(true);
             }
         }
@@ -117,13 +165,16 @@ impl Source {
                 let newest = self.generations.iter().map(|generation| generation.modified).max();
                 self.since = self.since.max(newest.unwrap_or(0).min(began));
             }
-            (self.is_unsure, self.is_restored) = (false, false);
+            (self.is_unsure, self.is_restored, self.is_fresh) = (false, false, false);
+            if self.live().is_some_and(|live| live.is_compressed) {
+                around.pass_over(&self.path, "it is compressed");
+            }
             return placed;
         }
         Ok(())
     }
 
-    fn is_in_place(&self) -> io::Result<bool> {
+    pub fn is_in_place(&self) -> io::Result<bool> {
         let live = self.live().and_then(Generation::log).map(|log| log.key);
         Ok(file::regular(&self.path)?.as_ref().map(file::key) == live)
     }
@@ -149,12 +200,17 @@ impl Source {
         });
         if (around.is_taken)(log.key) {
             return Ok(());
+        } else if !around.has_room && !self.logs().any(|open| open.key == log.key) {
+            // A source whose old file is done with only swaps one descriptor for another.
+            if !self.generations.iter().any(|old| old.log().is_some() && old.is_settled()) {
+                return Err(Errno::MFILE.into());
+            }
         }
         if let Some(index) = known {
             let mut generation = self.generations.remove(index);
             generation.attach(Arc::new(log));
             self.push_live(generation);
-        } else if !around.is_rotation_target {
+        } else if around.takes_new_file {
             let is_first = self.generations.is_empty() && self.finished.is_empty();
             around.counts.rotations += u64::from(!is_first);
             let log = Arc::new(log);
@@ -173,9 +229,11 @@ impl Source {
 
     /// A finished generation whose file has turned up again, to go on where it ended.
     pub fn revive(&mut self, log: &Arc<LogFile>) -> io::Result<Option<Generation>> {
-        let Some(index) = self.finished.iter().position(|old| old.identity == log.identity) else {
-            return Ok(None);
+        let is_same = |old: &Finished| {
+            let is_unpacked = log.packed_at.is_some() && old.end.is_distinctive();
+            old.identity == log.identity || (is_unpacked && old.end.holds(log).unwrap_or(false))
         };
+        let Some(index) = self.finished.iter().position(is_same) else { return Ok(None) };
         let end = self.finished.remove(index).end;
         let generation = Generation::new(Arc::clone(log), Some(PADDING));
         Ok(end.holds(log)?.then(|| Generation {
@@ -232,6 +290,15 @@ impl Source {
 
     /// Returns the paths that no longer lead to the generations they stood for.
     pub fn drop_stale_aliases(&mut self) -> Vec<PathBuf> {
+        for index in 0..self.generations.len() {
+            // A name that rotation is known to use needs no open file to vouch for it.
+            let alias = self.generations[index].alias.as_deref();
+            let beside = alias.filter(|alias| alias.parent() == self.path.parent());
+            let names = self.path.file_name().zip(beside.and_then(Path::file_name));
+            if self.rotates_to(names.and_then(|(own, other)| Stamp::between(own, other)).as_ref()) {
+                self.generations[index].alias = None;
+            }
+        }
         let stale = self.generations.iter_mut().filter_map(|generation| {
             let own = generation.log().map(|log| log.key);
             let key = |path: &PathBuf| file::regular(path).ok().flatten().as_ref().map(file::key);
@@ -243,8 +310,9 @@ impl Source {
         stale.collect()
     }
 
-    /// Closes the generations that are done with. Returns whether time will close more.
-    pub fn expire(&mut self, now: Instant, linger: Duration) -> bool {
+    /// Closes the generations that are done with. Returns whether time will close more. If
+    /// descriptors `are_scarce`, none lingers.
+    pub fn expire(&mut self, now: Instant, linger: Duration, are_scarce: bool) -> bool {
         let (mut is_waiting, mut kept) = (false, 0);
         for index in (0..self.generations.len()).rev() {
             let generation = &self.generations[index];
@@ -253,7 +321,10 @@ impl Source {
             }
             let quiet_at = self.quiet_at(generation, linger);
             let is_due = kept >= HISTORY || quiet_at.is_some_and(|quiet_at| quiet_at <= now);
-            if is_due && generation.is_settled() {
+            if (is_due || are_scarce) && generation.is_settled() {
+                if !is_due && !generation.is_deleted {
+                    self.polled_until = now.checked_add(linger);
+                }
                 let Generation { identity, seen: end, modified, .. } =
                     self.generations.remove(index);
                 let finished = Finished { identity, end, modified };
@@ -263,10 +334,13 @@ impl Source {
                 is_waiting |= is_due || quiet_at.is_some();
             }
         }
+        if self.live().is_none_or(|live| !live.seen.is_empty()) {
+            self.polled_until.take_if(|until| *until <= now);
+        }
         self.finished.sort_by_key(|finished| finished.modified);
         let harmless = self.finished.partition_point(|finished| finished.modified < self.since);
         self.finished.drain(..harmless.saturating_sub(HISTORY));
-        is_waiting
+        is_waiting || self.polled_until.is_some()
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -278,12 +352,13 @@ impl Source {
             finished.end.encode(&mut out);
         }
         self.finished.iter().for_each(|finished| _ = out.u64(finished.modified));
+        self.series.iter().for_each(|series| _ = out.bytes(series));
         out.into_vec()
     }
 
     pub fn decode(path: PathBuf, bytes: &[u8]) -> Result<Self, Malformed> {
         let fields = &mut Decoder::new(bytes);
-        let mut source = Self { is_restored: true, ..Self::new(path, fields.u64()?) };
+        let mut source = Self { path, since: fields.u64()?, is_restored: true, ..Self::default() };
         let (generations, finished) = (fields.u32()?, fields.u32()?);
         for _ in 0..generations {
             source.generations.push(Generation::decode(fields)?);
@@ -299,6 +374,9 @@ impl Source {
             for finished in &mut source.finished {
                 finished.modified = fields.u64()?;
             }
+        }
+        while !fields.is_empty() {
+            source.series.push(fields.bytes()?.to_vec());
         }
         Ok(source)
     }

@@ -12,6 +12,7 @@ use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 
 use super::file::{LogFile, is_absent};
+use super::names;
 use crate::failure::{reason, say};
 use crate::file_system::FileSystem;
 use crate::follow::pattern::{Patterns, Place, Role};
@@ -105,7 +106,7 @@ impl Watcher {
         let flags = WatchFlags::MODIFY | WatchFlags::ATTRIB | WatchFlags::MOVE_SELF;
         let by_descriptor = PathBuf::from(format!("/proc/self/fd/{}", log.file.as_raw_fd()));
         let watch = self.add(&by_descriptor, path, flags);
-        if watch.is_err() || FileSystem::of(&log.file).is_some_and(FileSystem::is_remote) {
+        if watch.is_err() || FileSystem::of(&log.file).is_none_or(FileSystem::is_remote) {
             self.go_blind(format_args!("{} can change without notice", path.display()));
         }
         watch.ok()
@@ -147,6 +148,7 @@ impl Watcher {
         }
         for name in names.unwrap_or_default() {
             let path = directory.join(&name);
+            found.extend(self.compressed_log(directory, place, &name));
             for role in self.patterns.roles(place, &name) {
                 let (next, metadata) = match role {
                     Role::Directory(next) => (next, path.metadata()),
@@ -164,6 +166,12 @@ impl Watcher {
         }
     }
 
+    /// For `app.log.gz`, the path of `app.log` if that matches: it may have come and gone unseen.
+    fn compressed_log(&self, directory: &Path, place: Place, name: &OsStr) -> Option<PathBuf> {
+        let plain = names::uncompressed(name)?;
+        self.patterns.roles(place, plain).contains(&Role::File).then(|| directory.join(plain))
+    }
+
     fn watch_directory(&mut self, directory: &Path, place: Place) {
         let flags =
             WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE | WatchFlags::ONLYDIR;
@@ -174,7 +182,7 @@ impl Watcher {
         let is_remote = || FileSystem::at(directory).is_some_and(FileSystem::is_remote);
         // A directory that is only passed through may be closed to listing, and so to watching.
         let is_closed = watch == Err(Errno::ACCESS);
-        if self.patterns.has_files(place) && (is_closed || is_remote()) {
+        if (is_closed && self.patterns.has_files(place)) || is_remote() {
             self.go_blind(format_args!("{} can change without notice", directory.display()));
         }
     }
@@ -189,6 +197,7 @@ impl Watcher {
                 continue;
             };
             for (directory, place) in places {
+                news.paths.extend(self.compressed_log(directory, *place, name));
                 for role in self.patterns.roles(*place, name) {
                     match role {
                         Role::File => drop(news.paths.insert(directory.join(name))),
