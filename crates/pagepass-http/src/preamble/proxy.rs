@@ -82,18 +82,14 @@ fn v1_addresses(line: &[u8]) -> Option<Addresses> {
         return None;
     };
     let address = |ip: &str, port: &str| {
-        let ip = match family {
-            "TCP4" => IpAddr::V4(ip.parse().ok()?),
-            "TCP6" => IpAddr::V6(ip.parse().ok()?),
-            _ => return None,
-        };
         let canonical = port == "0" || !port.starts_with(['0', '+']);
-        Some(SocketAddr::new(ip, port.parse().ok().filter(|_| canonical)?))
+        Some(SocketAddr::new(ip.parse().ok()?, port.parse().ok().filter(|_| canonical)?))
     };
-    Some(Addresses {
-        source: address(source, source_port)?,
-        destination: address(destination, destination_port)?,
-    })
+    let source = address(source, source_port)?;
+    // nginx names the client's family, and writes its own address in whichever family that has.
+    let destination = address(destination, destination_port)?;
+    (family == if source.is_ipv4() { "TCP4" } else { "TCP6" })
+        .then_some(Addresses { source, destination })
 }
 
 fn parse_v2(input: &[u8]) -> Result<Option<Header>, Error> {
@@ -192,6 +188,17 @@ mod tests {
                 bytes.extend(b"payload\r\n");
                 assert_eq!(parse(&bytes), Ok(Some(Header { len, addresses })));
             }
+        }
+    }
+
+    #[test]
+    fn the_destination_may_be_of_the_other_family() {
+        for (line, source, destination) in [
+            ("PROXY TCP6 2001:db8::1 192.0.2.1 5000 22\r\n", "[2001:db8::1]:5000", "192.0.2.1:22"),
+            ("PROXY TCP4 192.0.2.1 2001:db8::1 5000 22\r\n", "192.0.2.1:5000", "[2001:db8::1]:22"),
+        ] {
+            let header = Header { len: line.len(), addresses: between(source, destination) };
+            assert_eq!(parse(line.as_bytes()), Ok(Some(header)));
         }
     }
 

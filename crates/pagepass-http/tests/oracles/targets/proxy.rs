@@ -44,7 +44,8 @@ fn version_1(input: &[u8]) -> Option<Header> {
         ["PROXY", "UNKNOWN", ..] => None,
         ["PROXY", family, from, to, from_port, to_port] => Some(Addresses {
             source: end(family, from, from_port)?,
-            destination: end(family, to, to_port)?,
+            // The one departure from the specification, for nginx.
+            destination: end("TCP4", to, to_port).or_else(|| end("TCP6", to, to_port))?,
         }),
         _ => return None,
     };
@@ -77,6 +78,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     super::owned(&[
         b"PROXY TCP4 192.0.2.1 198.51.100.2 56324 443\r\nGET /",
         b"PROXY TCP6 2001:db8::1 ::ffff:192.0.2.1 0 65535\r\n",
+        b"PROXY TCP6 2001:db8::1 192.0.2.1 5000 22\r\n",
         b"PROXY UNKNOWN anything\r\n",
         &[SIGNATURE, b"\x21\x11\0\x10\xc0\0\x02\x01\xc6\x33\x64\x02\xdc\x04\x01\xbb\x04\0\x01\0x"]
             .concat(),
