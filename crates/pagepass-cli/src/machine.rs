@@ -19,6 +19,22 @@ pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, std::num::NonZeroUsize::get)
 }
 
+/// Whether this process could make a file at `path`, in a folder that exists.
+pub fn may_create(path: &Path) -> rustix::io::Result<()> {
+    use rustix::fs::Access;
+    rustix::fs::access(path.with_file_name("."), Access::WRITE_OK | Access::EXEC_OK)
+}
+
+/// Without `openat2`, `serve` caches nothing and opens every file on another thread.
+pub fn try_openat2() -> rustix::io::Result<()> {
+    use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    openat2(CWD, c"/", flags, Mode::empty(), ResolveFlags::empty()).map(drop)
+}
+
+pub const OPENAT2_REMEDY: &str = "it needs Linux 5.6 and a seccomp filter that allows it; \
+    under systemd, use User= in place of DynamicUser=, and no RestrictSUIDSGID=";
+
 /// A small file of `/proc` or `/sys`, with single spaces between its words.
 pub fn text(path: impl AsRef<Path>) -> Option<String> {
     Some(fs::read_to_string(path).ok()?.split_whitespace().collect::<Vec<_>>().join(" "))

@@ -9,7 +9,7 @@ use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 
 use super::finding::{Finding, Status, sysctl_command};
 use crate::failure::reason;
-use crate::machine::{sysctl_number, text};
+use crate::machine::{OPENAT2_REMEDY, sysctl_number, text, try_openat2};
 use crate::net::loopback;
 use crate::sys::rdma::Pair;
 
@@ -18,12 +18,22 @@ const LARGE_PIPE: usize = 1 << 20;
 
 pub fn try_all() -> Vec<Finding> {
     vec![
+        openat2(),
         pipes(),
         kernel_tls(),
         io_uring(),
         Finding::tried("msg-zerocopy", zero_copy_send()),
         rdma(),
     ]
+}
+
+fn openat2() -> Finding {
+    let trial = try_openat2().map(|()| "serve can open files without waiting, and cache them");
+    let mut finding = Finding::tried("openat2", trial.map_err(Into::into));
+    if finding.status == Status::Missing {
+        finding.detail += &format!("; the file cache of serve is off ({OPENAT2_REMEDY})");
+    }
+    finding
 }
 
 fn pipes() -> Finding {

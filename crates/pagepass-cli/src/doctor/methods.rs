@@ -34,6 +34,9 @@ pub fn choose(mechanisms: &[Finding], file_system: FileSystem) -> Vec<Choice> {
     let is_watched = works("inotify")
         && matches!(file_system.class(), Class::Memory | Class::Disk | Class::Layered);
     let small: &[Rung] = match is_watched {
+        _ if !works("openat2") => {
+            &[("memory", &[], "the cache is off without openat2, so each request reads them")]
+        }
         true => &[("memory", &[], "they are cached, and inotify says when they change")],
         false => {
             &[("memory", &[], "they are read for each request, since changes here raise no event")]

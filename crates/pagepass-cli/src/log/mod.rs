@@ -1,8 +1,9 @@
 //! Log lines, as text or JSON, that never make a loop wait.
 //!
 //! Each worker fills a batch through its own [`Writer`], with no lock and no allocation, and one
-//! thread writes the batches. When the disk falls behind, lines are dropped and counted.
+//! thread writes the batches. When the disk falls behind, lines are dropped, counted and reported.
 
+mod backlog;
 mod record;
 mod time;
 
@@ -11,12 +12,14 @@ use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+
+use rustix::io::Errno;
 
 use crate::failure::{Failure, reason, say};
+pub use backlog::Backlog;
 pub use record::{Record, escape_text};
 pub use time::Clock;
 
@@ -24,8 +27,8 @@ pub use time::Clock;
 const BATCH: usize = 64 << 10;
 /// The most that may wait for the disk: over a second of lines at 100,000 a second.
 const BACKLOG: u64 = 16 << 20;
-/// How long [`Log::finish`] waits for a disk or a reader that has stopped.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// What a pipe takes in one piece. With no larger writes, the count of unwritten lines is exact.
+const PIPE_BUF: usize = 4096;
 
 /// How a [`Record`] is written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, serde::Deserialize)]
@@ -41,14 +44,10 @@ pub enum Format {
 enum Message {
     Lines(Vec<u8>),
     Reopen,
-    Finish(Sender<()>),
 }
 
-#[derive(Default)]
 struct Shared {
-    /// Bytes sent to the thread and not yet written.
-    backlog: AtomicU64,
-    dropped: AtomicU64,
+    backlog: Arc<Backlog>,
     /// Written batches, to be filled again.
     spare: Mutex<Vec<Vec<u8>>>,
 }
@@ -63,15 +62,30 @@ pub struct Log {
 
 impl Log {
     /// Appends to `path`. `None` and `-` mean stderr.
-    pub fn open(path: Option<&Path>, format: Format) -> Result<Self, Failure> {
+    pub fn open(
+        path: Option<&Path>,
+        format: Format,
+        backlog: &Arc<Backlog>,
+    ) -> Result<Self, Failure> {
         let path = path.filter(|path| *path != Path::new("-")).map(Path::to_owned);
         let file = open(path.as_deref())?;
         let (messages, inbox) = mpsc::channel();
-        let shared = Arc::<Shared>::default();
+        let shared = Arc::new(Shared { backlog: Arc::clone(backlog), spare: Mutex::default() });
         let output = Output { path, file, shared: Arc::clone(&shared), failing: false };
         let thread = std::thread::Builder::new().name("log".into());
         thread.spawn(|| output.run(inbox)).map_err(|e| Failure::cannot("start a thread", e))?;
         Ok(Self { messages, shared, format })
+    }
+
+    /// Fails where [`open`](Self::open) would, but creates nothing.
+    pub fn check(path: &Path) -> Result<(), Failure> {
+        let tried = match rustix::fs::access(path, rustix::fs::Access::WRITE_OK) {
+            _ if path == Path::new("-") => Ok(()),
+            _ if path.is_dir() => Err(Errno::ISDIR),
+            Err(Errno::NOENT) => crate::machine::may_create(path),
+            tried => tried,
+        };
+        tried.map_err(|errno| cannot_open(path, errno.into()))
     }
 
     /// A writer for one worker.
@@ -82,18 +96,6 @@ impl Log {
     /// Opens the path again, after a rotation. If that fails, the old file stays in use.
     pub fn reopen(&self) {
         let _ = self.messages.send(Message::Reopen);
-    }
-
-    /// How many lines were lost to a slow or failing destination.
-    pub fn dropped(&self) -> u64 {
-        self.shared.dropped.load(Relaxed)
-    }
-
-    /// Waits until what the writers have flushed is written. Call it before the process exits.
-    pub fn finish(&self) {
-        let (done, wait) = mpsc::channel();
-        let _ = self.messages.send(Message::Finish(done));
-        let _ = wait.recv_timeout(PATIENCE);
     }
 }
 
@@ -138,14 +140,15 @@ impl Writer {
             return;
         }
         let (shared, lines) = (&self.log.shared, std::mem::take(&mut self.lines));
-        if shared.backlog.load(Relaxed) >= BACKLOG {
-            shared.dropped.fetch_add(lines, Relaxed);
+        if shared.backlog.bytes.load(Relaxed) >= BACKLOG {
+            shared.backlog.drop_lines(lines);
             self.batch.clear();
             return;
         }
         let spare = shared.spare.try_lock().ok().and_then(|mut spare| spare.pop());
         let batch = std::mem::replace(&mut self.batch, spare.unwrap_or_default());
-        shared.backlog.fetch_add(batch.capacity() as u64, Relaxed);
+        shared.backlog.bytes.fetch_add(batch.capacity() as u64, Relaxed);
+        shared.backlog.lines.fetch_add(lines, Relaxed);
         let _ = self.log.messages.send(Message::Lines(batch));
     }
 }
@@ -161,10 +164,13 @@ fn open(path: Option<&Path>) -> Result<File, Failure> {
         let stderr = io::stderr().as_fd().try_clone_to_owned();
         return stderr.map(File::from).map_err(|error| Failure::cannot("log to stderr", error));
     };
-    File::options().append(true).create(true).mode(0o640).open(path).map_err(|error| {
-        Failure::cannot(format_args!("open the log {}", path.display()), error)
-            .remedy("name a file in a folder that exists and is writable")
-    })
+    let file = File::options().append(true).create(true).mode(0o640).open(path);
+    file.map_err(|error| cannot_open(path, error))
+}
+
+fn cannot_open(path: &Path, error: io::Error) -> Failure {
+    Failure::cannot(format_args!("open the log {}", path.display()), error)
+        .remedy("name a file in a folder that exists and is writable")
 }
 
 /// The log thread's state.
@@ -185,31 +191,43 @@ impl Output {
                     Ok(file) => self.file = file,
                     Err(failure) => say(format_args!("{failure}; the old file stays in use")),
                 },
-                Message::Finish(done) => drop(done),
             }
         }
     }
 
     fn write(&mut self, mut batch: Vec<u8>) {
-        // A failed write may have left half a line, which must not swallow the next.
-        let fresh_line = if self.failing { self.file.write_all(b"\n") } else { Ok(()) };
-        match fresh_line.and_then(|()| self.file.write_all(&batch)) {
-            Ok(()) => self.failing = false,
-            Err(error) => {
-                let lines = memchr::memchr_iter(b'\n', &batch).count();
-                self.shared.dropped.fetch_add(lines as u64, Relaxed);
-                if !std::mem::replace(&mut self.failing, true) {
-                    say(format_args!("cannot write the log: {}; lines are lost", reason(&error)));
-                }
-            }
+        let is_file = self.file.metadata().is_ok_and(|found| found.is_file());
+        let mut rest = &batch[..];
+        while !rest.is_empty() {
+            let most = if is_file { rest.len() } else { rest.len().min(PIPE_BUF) };
+            let end = memchr::memrchr(b'\n', &rest[..most]).or_else(|| memchr::memchr(b'\n', rest));
+            let lines;
+            (lines, rest) = rest.split_at(end.map_or(rest.len(), |end| end + 1));
+            self.write_lines(lines);
         }
-        self.shared.backlog.fetch_sub(batch.capacity() as u64, Relaxed);
+        self.shared.backlog.bytes.fetch_sub(batch.capacity() as u64, Relaxed);
         batch.clear();
         if let Ok(mut spare) = self.shared.spare.lock()
             && spare.len() < 8
         {
             spare.push(batch);
         }
+    }
+
+    fn write_lines(&mut self, lines: &[u8]) {
+        let count = memchr::memchr_iter(b'\n', lines).count() as u64;
+        // A failed write may have left half a line, which must not swallow the next.
+        let fresh_line = if self.failing { self.file.write_all(b"\n") } else { Ok(()) };
+        match fresh_line.and_then(|()| self.file.write_all(lines)) {
+            Ok(()) => self.failing = false,
+            Err(error) => {
+                if !std::mem::replace(&mut self.failing, true) {
+                    say(format_args!("cannot write the log: {}; lines are lost", reason(&error)));
+                }
+                self.shared.backlog.drop_lines(count);
+            }
+        }
+        self.shared.backlog.lines.fetch_sub(count, Relaxed);
     }
 }
 

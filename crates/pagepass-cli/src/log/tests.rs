@@ -4,9 +4,10 @@ use super::*;
 
 fn written(format: Format, fill: impl FnOnce(&mut Record<'_>)) -> String {
     let file = tempfile::NamedTempFile::new().unwrap();
-    let log = Log::open(Some(file.path()), format).unwrap();
+    let backlog = Arc::<Backlog>::default();
+    let log = Log::open(Some(file.path()), format, &backlog).unwrap();
     log.writer().record(fill);
-    log.finish();
+    backlog.finish();
     fs::read_to_string(file.path()).unwrap()
 }
 
@@ -33,12 +34,13 @@ fn a_peers_text_stays_one_value_on_one_line() {
 fn reopening_follows_a_rotation() {
     let folder = tempfile::tempdir().unwrap();
     let (path, old) = (folder.path().join("log"), folder.path().join("log.1"));
-    let log = Log::open(Some(&path), Format::Text).unwrap();
+    let backlog = Arc::<Backlog>::default();
+    let log = Log::open(Some(&path), Format::Text, &backlog).unwrap();
     log.writer().line(|line, _| line.push(b'a'));
     fs::rename(&path, &old).unwrap();
     log.reopen();
     log.writer().line(|line, _| line.push(b'b'));
-    log.finish();
+    backlog.finish();
     assert_eq!([fs::read(old).unwrap(), fs::read(path).unwrap()], [b"a\n", b"b\n"]);
 }
 
@@ -46,12 +48,13 @@ fn reopening_follows_a_rotation() {
 fn a_stalled_destination_drops_lines_and_counts_them() {
     let (mut reader, writer) = io::pipe().unwrap();
     let path = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&writer));
-    let log = Log::open(Some(Path::new(&path)), Format::Text).unwrap();
+    let backlog = Arc::<Backlog>::default();
+    let log = Log::open(Some(Path::new(&path)), Format::Text, &backlog).unwrap();
     let mut lines = log.writer();
     for _ in 0..400 {
         lines.line(|line, _| line.resize(BATCH - 1, b'x'));
     }
-    let dropped = log.dropped();
+    let dropped = backlog.dropped();
     drop((lines, log, writer));
     let arrived = io::copy(&mut reader, &mut io::sink()).unwrap() / BATCH as u64;
     assert!(dropped > 0);

@@ -9,16 +9,16 @@ use rustix::net::sockopt::{Timeout, set_socket_timeout};
 
 use super::Page;
 use crate::failure::Failure;
-use crate::net::answer_each;
+use crate::net::{Answering, answer_each};
 
 /// For a request to arrive, and for each write of the reply.
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Answers `GET /metrics` on a listening socket with what `render` writes, until the process ends.
+/// Answers `GET /metrics` on a listening socket with what `render` writes.
 pub fn serve(
     listener: impl AsFd + Send + 'static,
     render: impl Fn(&mut Page) + Send + Sync + 'static,
-) -> Result<(), Failure> {
+) -> Result<Answering, Failure> {
     answer_each("metrics", listener, move |client| drop(answer(client, &render)))
 }
 

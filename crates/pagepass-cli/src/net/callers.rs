@@ -2,10 +2,10 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
-use std::thread::{Builder, sleep};
+use std::thread::{Builder, JoinHandle, sleep};
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 use rustix::io::Errno;
 use rustix::net::{SocketFlags, accept_with};
 
@@ -14,16 +14,38 @@ use crate::failure::Failure;
 /// More at one time than this are closed unanswered.
 const MOST_CALLERS: usize = 32;
 
-/// Gives each connection, which blocks, to `answer` until the process ends. Returns at once.
+/// A listener that is being answered. Dropping this leaves it so until the process ends.
+pub struct Answering {
+    stop: Arc<OwnedFd>,
+    thread: JoinHandle<()>,
+}
+
+impl Answering {
+    /// Returns once the listener has been let go, so that another process can have its address.
+    pub fn stop(self) {
+        if rustix::io::write(&self.stop, &1_u64.to_ne_bytes()).is_ok() {
+            let _ = self.thread.join();
+        }
+    }
+}
+
+/// Gives each connection, which blocks, to `answer`. Returns at once.
 pub fn answer_each(
     name: &str,
     listener: impl AsFd + Send + 'static,
     answer: impl Fn(OwnedFd) + Send + Sync + 'static,
-) -> Result<(), Failure> {
-    let answer = Arc::new(answer);
+) -> Result<Answering, Failure> {
+    let stop = eventfd(0, EventfdFlags::CLOEXEC).map(Arc::new);
+    let stop = stop.map_err(|errno| Failure::cannot("make an event descriptor", errno))?;
+    let (answer, stopped) = (Arc::new(answer), Arc::clone(&stop));
     let thread = Builder::new().name(name.into()).spawn(move || {
         loop {
-            let _ = poll(&mut [PollFd::new(&listener, PollFlags::IN)], None);
+            let mut polled =
+                [PollFd::new(&listener, PollFlags::IN), PollFd::new(&stopped, PollFlags::IN)];
+            let _ = poll(&mut polled, None);
+            if !polled[1].revents().is_empty() {
+                return;
+            }
             match accept_with(&listener, SocketFlags::CLOEXEC) {
                 Ok(caller) if Arc::strong_count(&answer) <= MOST_CALLERS => {
                     let answer = Arc::clone(&answer);
@@ -35,5 +57,6 @@ pub fn answer_each(
             }
         }
     });
-    thread.map(drop).map_err(|error| Failure::cannot("start a thread", error))
+    let thread = thread.map_err(|error| Failure::cannot("start a thread", error))?;
+    Ok(Answering { stop, thread })
 }

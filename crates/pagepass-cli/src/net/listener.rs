@@ -29,38 +29,38 @@ impl Listener {
     pub fn bind(address: &Address) -> Result<Self, Failure> {
         let bound = match address {
             Address::Tcp(address) => bind_tcp(*address, Families::One),
-            Address::Everywhere(port) => {
-                match bind_tcp((Ipv6Addr::UNSPECIFIED, *port).into(), Families::Both) {
-                    Err(Errno::AFNOSUPPORT) => {
-                        bind_tcp((Ipv4Addr::UNSPECIFIED, *port).into(), Families::One)
-                    }
-                    bound => bound,
-                }
-            }
+            Address::Everywhere(port) => bind_everywhere(*port),
             Address::Unix(path) => bind_unix(path),
         };
         let listening = bound.and_then(|socket| net::listen(&socket, BACKLOG).map(|()| socket));
-        listening.and_then(Self::adopt).map_err(|errno| {
-            let failure = Failure::cannot(format_args!("listen on {address}"), errno);
-            match (errno, address) {
-                (Errno::ADDRINUSE, Address::Unix(_)) => {
-                    failure.remedy("stop the server that uses it, or choose another path")
-                }
-                (Errno::ADDRINUSE, _) => failure.remedy(
-                    "stop the program that uses it, or choose another port; 0 picks a free one",
-                ),
-                (_, Address::Unix(_)) => {
-                    failure.remedy("choose a directory that exists and is writable")
-                }
-                (Errno::ACCESS, _) => {
-                    failure.remedy("use a port above 1023, or grant CAP_NET_BIND_SERVICE")
-                }
-                (Errno::ADDRNOTAVAIL, _) => {
-                    failure.remedy("use an address of this machine, or :PORT for all")
-                }
-                _ => failure,
+        listening.and_then(Self::adopt).map_err(|errno| cannot_listen(address, errno))
+    }
+
+    /// Fails where [`bind`](Self::bind) would, but listens on nothing. An address that is in use
+    /// passes, since the server that is about to be reloaded may be what uses it.
+    pub fn check(addresses: &[Address]) -> Result<(), Failure> {
+        // Set for a service's reload command. Its sockets may come from systemd, which has rights
+        // that the service lacks.
+        let is_reload = std::env::var_os("MAINPID").is_some();
+        for (index, address) in addresses.iter().enumerate() {
+            if let Some(earlier) = addresses[..index].iter().find(|other| overlap(other, address)) {
+                return Err(Failure::new(format_args!(
+                    "cannot listen on both {earlier} and {address}"
+                ))
+                .remedy("remove one, or give it another port"));
             }
-        })
+            let tried = match address {
+                Address::Tcp(address) => bind_tcp(*address, Families::One).map(drop),
+                Address::Everywhere(port) => bind_everywhere(*port).map(drop),
+                Address::Unix(path) => check_unix(path),
+            };
+            match tried {
+                Err(Errno::ADDRINUSE) if address.port().is_some() => {}
+                Err(Errno::ACCESS | Errno::ROFS) if is_reload => {}
+                tried => tried.map_err(|errno| cannot_listen(address, errno))?,
+            }
+        }
+        Ok(())
     }
 
     /// Takes over a socket that is already listening.
@@ -101,10 +101,47 @@ impl AsFd for Listener {
     }
 }
 
+fn cannot_listen(address: &Address, errno: Errno) -> Failure {
+    let failure = Failure::cannot(format_args!("listen on {address}"), errno);
+    match (errno, address) {
+        (Errno::ADDRINUSE, Address::Unix(_)) => {
+            failure.remedy("stop the server that uses it, or choose another path")
+        }
+        (Errno::ADDRINUSE, _) => failure
+            .remedy("stop the program that uses it, or choose another port; 0 picks a free one"),
+        (_, Address::Unix(_)) => failure.remedy("choose a directory that exists and is writable"),
+        (Errno::ACCESS, _) => {
+            failure.remedy("use a port above 1023, or grant CAP_NET_BIND_SERVICE")
+        }
+        (Errno::ADDRNOTAVAIL, _) => {
+            failure.remedy("use an address of this machine, or :PORT for all")
+        }
+        _ => failure,
+    }
+}
+
+fn overlap(a: &Address, b: &Address) -> bool {
+    match (a, b) {
+        _ if a.port() == Some(0) || a.port() != b.port() => false,
+        (Address::Tcp(a), Address::Tcp(b)) if a.is_ipv4() == b.is_ipv4() => {
+            a.ip() == b.ip() || a.ip().is_unspecified() || b.ip().is_unspecified()
+        }
+        (Address::Everywhere(_), _) | (_, Address::Everywhere(_)) => true,
+        _ => a == b,
+    }
+}
+
 #[derive(PartialEq)]
 enum Families {
     One,
     Both,
+}
+
+fn bind_everywhere(port: u16) -> SysResult<OwnedFd> {
+    match bind_tcp((Ipv6Addr::UNSPECIFIED, port).into(), Families::Both) {
+        Err(Errno::AFNOSUPPORT) => bind_tcp((Ipv4Addr::UNSPECIFIED, port).into(), Families::One),
+        bound => bound,
+    }
 }
 
 fn bind_tcp(address: SocketAddr, families: Families) -> SysResult<OwnedFd> {
@@ -128,4 +165,12 @@ fn bind_unix(path: &Path) -> SysResult<OwnedFd> {
     }
     let socket = open()?;
     net::bind(&socket, &address).map(|()| socket)
+}
+
+fn check_unix(path: &Path) -> SysResult<()> {
+    SocketAddrUnix::new(path)?;
+    if path.symlink_metadata().is_ok_and(|status| !status.file_type().is_socket()) {
+        return Err(Errno::ADDRINUSE);
+    }
+    crate::machine::may_create(path)
 }

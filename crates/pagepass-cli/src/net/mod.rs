@@ -4,12 +4,14 @@ mod address;
 mod callers;
 mod gather;
 mod listener;
+mod lookup;
 mod loopback;
 mod network;
 
 pub use address::{Address, Endpoint};
-pub use callers::answer_each;
+pub use callers::{Answering, answer_each};
 pub use gather::gather;
 pub use listener::Listener;
+pub use lookup::{delegate_lookups, look_up};
 pub use loopback::loopback;
 pub use network::Network;

@@ -27,3 +27,9 @@ impl FromStr for Network {
             .map_err(|_| format!("{text:?} is not a network (write it like 10.0.0.0/8 or ::1)"))
     }
 }
+
+impl std::fmt::Display for Network {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}

@@ -47,20 +47,19 @@ impl<S: Service> Workers<S> {
         count: Option<NonZeroUsize>,
         build: impl Fn(&mut Reactor<S>) -> io::Result<S> + Send + Sync + 'static,
     ) -> Result<Self, Failure> {
-        let count = Self::count(count);
-        if count > MOST_WORKERS {
-            return Err(Failure::usage(format_args!("{count} workers are too many"))
-                .remedy(format_args!("the limit is {MOST_WORKERS}")));
-        }
-        Self::spawn(count, Arc::new(build)).map_err(|error| {
+        Self::spawn(Self::count(count)?, Arc::new(build)).map_err(|error| {
             Failure::cannot("start the workers", error)
                 .remedy("lower --workers, or raise ulimit -n")
         })
     }
 
     /// How many workers [`start`](Self::start) would start.
-    pub fn count(asked: Option<NonZeroUsize>) -> usize {
-        asked.map_or_else(crate::machine::cores, NonZeroUsize::get)
+    pub fn count(asked: Option<NonZeroUsize>) -> Result<usize, Failure> {
+        match asked.map_or_else(crate::machine::cores, NonZeroUsize::get) {
+            count @ ..=MOST_WORKERS => Ok(count),
+            count => Err(Failure::usage(format_args!("{count} workers are too many"))
+                .remedy(format_args!("the limit is {MOST_WORKERS}"))),
+        }
     }
 
     fn spawn(

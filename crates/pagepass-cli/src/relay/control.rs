@@ -16,9 +16,9 @@ use super::watch::{self, Watch};
 use super::worker::{Message, Worker};
 use super::{report, socket};
 use crate::failure::{Failure, say};
-use crate::log::{Format, Log};
+use crate::log::{Backlog, Format, Log};
 use crate::metrics::{self, PerWorker};
-use crate::net::{Address, Listener};
+use crate::net::{Address, Answering, Listener};
 use crate::reactor::{Signals, Workers, raise_descriptor_limit};
 
 /// Descriptors for the standard streams, the log, the capture, scrapes and a few pipes.
@@ -34,26 +34,39 @@ pub struct Control {
     /// By the address asked for, so that port 0 keeps its port over a reload.
     listeners: HashMap<Address, Arc<Listener>>,
     watches: Vec<Watch>,
+    metrics: Option<Answering>,
+    backlog: Arc<Backlog>,
 }
 
 impl Control {
     pub fn start(options: Options) -> Result<Self, Failure> {
         raise_descriptor_limit();
-        let worker_count = Workers::<Worker>::count(options.workers);
+        let worker_count = Workers::<Worker>::count(options.workers)?;
         let metrics = options.metrics.as_ref().map(Listener::bind).transpose()?;
-        // Workers::start refuses a count that is out of bounds.
-        let unrouted = PerWorker::new(worker_count.min(4096));
+        let unrouted = PerWorker::new(worker_count);
         let counters = unrouted.clone();
         let workers = Workers::start(options.workers, move |reactor| {
             Ok(Worker::new(reactor, counters.clone()))
         })?;
-        let (plan, listeners, watches) = Default::default();
-        let mut control =
-            Self { workers, worker_count, options: options.clone(), plan, listeners, watches };
+        let (plan, listeners, watches, backlog) = Default::default();
+        let mut control = Self {
+            workers,
+            worker_count,
+            options: options.clone(),
+            plan,
+            listeners,
+            watches,
+            metrics: None,
+            backlog,
+        };
         control.apply(options)?;
         if let Some(listener) = metrics {
             let (address, plan) = (listener.address().clone(), Arc::clone(&control.plan));
-            metrics::serve(listener, move |page| report::render(page, &current(&plan), &unrouted))?;
+            let backlog = Arc::clone(&control.backlog);
+            control.metrics = Some(metrics::serve(listener, move |page| {
+                report::render(page, &current(&plan), &unrouted);
+                backlog.render(page);
+            })?);
             say(format_args!("metrics on {address}"));
         }
         Ok(control)
@@ -113,7 +126,7 @@ impl Control {
     ) -> Result<(Option<Log>, Option<Capture>), Failure> {
         let log = match (log_settings(options), &old.log) {
             (same, Some(log)) if same == log_settings(&self.options) => Some(log.clone()),
-            (Some((path, format)), _) => Some(Log::open(path.as_deref(), format)?),
+            (Some((path, format)), _) => Some(Log::open(path.as_deref(), format, &self.backlog)?),
             (None, _) => None,
         };
         let capture = match (rotation(options), &old.capture) {
@@ -147,14 +160,37 @@ impl Control {
 
     /// Stops accepting, lets the open connections end, and writes out the log and the capture.
     pub fn stop(self, signals: &mut Signals) {
+        self.metrics.into_iter().for_each(Answering::stop);
         drop(self.listeners);
         say("draining; another signal stops at once");
         let timeout = self.options.drain_timeout.map_or(Duration::from_secs(30), |time| time.0);
         self.workers.drain(timeout, signals);
         let plan = current(&self.plan);
-        plan.log.iter().for_each(Log::finish);
+        self.backlog.finish();
         plan.capture.iter().for_each(Capture::finish);
     }
+}
+
+/// Fails where a start would, with no lasting effect.
+pub fn check(options: &Options) -> Result<(), Failure> {
+    Workers::<Worker>::count(options.workers)?;
+    check_marks(options)?;
+    let mut addresses: Vec<_> = options.metrics.iter().cloned().collect();
+    for address in options.route.iter().flat_map(|route| &route.listen) {
+        // Routes may share an address, but not with the metrics.
+        if !addresses[usize::from(options.metrics.is_some())..].contains(address) {
+            addresses.push(address.clone());
+        }
+    }
+    Listener::check(&addresses)?;
+    options.access_log.as_deref().map(Log::check).transpose()?;
+    let Some(capture) = options.capture.as_ref().filter(|path| !path.exists()) else {
+        return Ok(());
+    };
+    crate::machine::may_create(capture).map_err(|errno| {
+        Failure::cannot(format_args!("capture to {}", capture.display()), errno)
+            .remedy("name a file in a folder that exists and is writable")
+    })
 }
 
 /// Builds the routes that follow `old`, and looks their names up.

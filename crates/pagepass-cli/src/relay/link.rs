@@ -50,13 +50,16 @@ pub struct Link {
 /// Who else gets the bytes.
 struct Taps {
     mirror: Option<Token>,
+    /// Whether the backend has spoken since the client last did.
+    has_reply: bool,
     flow: Option<Box<Flow>>,
 }
 
 impl Taps {
     fn show(&mut self, from: End, chunk: &mut Chunk<'_>, turn: &mut Turn<'_>) {
+        let follows_reply = std::mem::replace(&mut self.has_reply, from == End::Backend);
         if let (End::Client, Some(token)) = (from, self.mirror)
-            && !turn.tools.mirrors.send(turn.reactor, token, chunk)
+            && !turn.tools.mirrors.send(turn.reactor, token, chunk, follows_reply)
         {
             self.mirror = None;
         }
@@ -86,7 +89,8 @@ impl Link {
         });
         let mirror =
             turn.tools.mirrors.open(turn.reactor, route, &header, turn.tools.plan.descriptors);
-        let (mut taps, early) = (Taps { mirror, flow }, std::mem::take(&mut client.early));
+        let (mut taps, early) =
+            (Taps { mirror, has_reply: false, flow }, std::mem::take(&mut client.early));
         if !early.is_empty() {
             taps.show(End::Client, &mut early[..].into(), turn);
         }

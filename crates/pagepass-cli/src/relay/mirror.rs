@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use pagepass::relay::{Chunk, Tee};
 
 use super::backend::Backend;
+use super::opening::Opening;
 use super::options::RouteOptions;
 use super::plan::Route;
 use super::socket::Socket;
@@ -87,6 +88,7 @@ enum Source {
 struct Mirror {
     socket: Socket,
     tee: Tee,
+    opening: Opening,
     route: Arc<Route>,
     source: Source,
     has_replied_all: bool,
@@ -148,6 +150,7 @@ impl Mirrors {
             .insert(Mirror {
                 socket,
                 tee: Tee::new(settings.buffer),
+                opening: Opening::new(reactor.now()),
                 route: Arc::clone(route),
                 source: Source::Open,
                 has_replied_all: false,
@@ -169,11 +172,16 @@ impl Mirrors {
         reactor: &mut Reactor<Worker>,
         token: Token,
         chunk: &mut Chunk<'_>,
+        follows_reply: bool,
     ) -> bool {
         self.now = reactor.now();
         self.with(token, |mirror| {
             if mirror.tee.pending() == 0 {
                 mirror.last_progress = reactor.now();
+            }
+            if let Some(held) = mirror.opening.queue(follows_reply, reactor.now()) {
+                held.extend(chunk.bytes().map_err(|_| Outcome::Failed)?);
+                return mirror.advance(reactor.now());
             }
             if !mirror.socket.writable {
                 return mirror.tee.push(chunk).map_err(Outcome::of);
@@ -215,12 +223,13 @@ impl Mirrors {
             if mirror.socket.readable {
                 mirror.has_replied_all |= mirror.socket.discard();
                 if mirror.socket.readable {
+                    mirror.opening.note_reply();
                     reactor.again(token);
                 }
             }
             // A reply is no reason to cut the gathering short.
             let is_reply = was_writable && readiness.readable && mirror.source == Source::Open;
-            if is_reply && mirror.socket.error.is_none() {
+            if is_reply && mirror.socket.error.is_none() && mirror.opening.len() == 0 {
                 Ok(())
             } else {
                 mirror.advance(reactor.now())
@@ -254,16 +263,17 @@ impl Mirrors {
     /// Acts on a mirror, keeps the counts, and closes it on `Err`. Returns whether it is still there.
     fn with(&mut self, token: Token, act: impl FnOnce(&mut Mirror) -> Result<(), Outcome>) -> bool {
         let Some(mirror) = self.table.get_mut(token) else { return false };
-        let (pending, moved) = (mirror.tee.pending(), mirror.tee.moved());
+        let (pending, moved) = (mirror.pending(), mirror.tee.moved());
         let mut result = act(mirror);
         let counters = mirror.route.counters.of(self.worker);
         if mirror.tee.moved() > moved {
             counters.mirrored.add(mirror.tee.moved() - moved);
             mirror.last_progress = self.now;
         }
-        self.backlog = self.backlog - pending + mirror.tee.pending();
+        self.backlog = self.backlog - pending + mirror.pending();
         // The backlog is charged to one that has stopped taking bytes, not to one that gathers.
-        let is_growing = !mirror.socket.writable && mirror.tee.pending() > pending;
+        let is_held_up = !mirror.socket.writable || mirror.opening.len() > 0;
+        let is_growing = is_held_up && mirror.pending() > pending;
         let buffer = mirror.route.mirror.as_ref().map_or(0, |settings| settings.buffer);
         if is_growing && self.backlog > TOTAL_BACKLOG.max(buffer) {
             result = result.and(Err(Outcome::Slow));
@@ -279,7 +289,7 @@ impl Mirrors {
         {
             rest(&settings.to, self.now);
         }
-        self.backlog -= mirror.tee.pending();
+        self.backlog -= mirror.pending();
         self.table.remove(token);
         false
     }
@@ -294,10 +304,21 @@ fn rest(mirror: &Backend, now: Instant) {
 }
 
 impl Mirror {
+    fn pending(&self) -> usize {
+        self.tee.pending() + self.opening.len()
+    }
+
     /// Writes what waits, and passes the client's ending on. `Err` closes the mirror.
     fn advance(&mut self, now: Instant) -> Result<(), Outcome> {
         if self.socket.error.is_some() {
             return Err(Outcome::Failed);
+        }
+        if let Some(turn) = self.opening.release(now) {
+            let turn = &mut turn[..].into();
+            match self.socket.writable {
+                true => self.tee.send(turn, &self.socket).map_err(Outcome::of)?,
+                false => self.tee.push(turn).map_err(Outcome::of)?,
+            }
         }
         if !self.socket.writable {
             return Ok(());
@@ -306,15 +327,16 @@ impl Mirror {
         self.tee.flush(&self.socket).map_err(Outcome::of)?;
         self.socket.writable = self.tee.pending() == 0;
         match self.source {
-            Source::Finished if self.socket.writable => {
+            Source::Finished if self.pending() == 0 => {
                 self.socket.finish();
                 (self.source, self.last_progress) = (Source::Delivered, now);
             }
             Source::Aborted if self.has_everything() => return Err(Outcome::Complete),
             _ => {}
         }
-        // Closing with replies unread would reset it before it has acted on what it was sent.
-        if self.source == Source::Delivered && self.has_replied_all {
+        // Closing with replies unread would reset it before it has acted on what it was sent. And
+        // one that hung up early does not acknowledge what came after, but resets.
+        if self.source == Source::Delivered && self.has_replied_all && self.has_everything() {
             Err(Outcome::Complete)
         } else {
             Ok(())
@@ -322,6 +344,6 @@ impl Mirror {
     }
 
     fn has_everything(&self) -> bool {
-        self.socket.writable && self.tee.pending() == 0 && self.socket.unacknowledged() == 0
+        self.socket.writable && self.pending() == 0 && self.socket.unacknowledged() == 0
     }
 }

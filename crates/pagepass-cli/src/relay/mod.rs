@@ -13,6 +13,7 @@ mod ending;
 mod greeting;
 mod link;
 mod mirror;
+mod opening;
 mod options;
 mod plan;
 mod queue;
@@ -37,6 +38,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
     };
     let options = read()?;
     if args.check {
+        control::check(&options)?;
         for route in control::routes(&options, &plan::Plan::default(), 0) {
             let backends: Vec<_> = route.backends().map(|backend| &*backend.label).collect();
             let to = if backends.is_empty() {

@@ -72,10 +72,6 @@ pub fn render(page: &mut Page, plan: &Plan, unrouted: &PerWorker<Counters>) {
         page.counter("relay_capture_packets_total", "Captured packets, by what became of them.");
         page.sample(&[("outcome", "written")], written).sample(&[("outcome", "dropped")], dropped);
     }
-    if let Some(log) = &plan.log {
-        page.counter("log_dropped_lines_total", "Log lines lost to a slow or full disk.");
-        page.sample(&[], log.dropped());
-    }
 }
 
 fn per_route(page: &mut Page, plan: &Plan, value: impl Fn(&Route) -> u64) {

@@ -118,6 +118,12 @@ impl Listeners {
     }
 }
 
+/// Every address that a start would bind.
+pub fn addresses(options: &Options) -> Vec<Address> {
+    let wanted = wanted(options, Role::Http(Door::Plain), false);
+    wanted.into_iter().map(|(address, _)| address).collect()
+}
+
 fn wanted(options: &Options, main: Role, is_activated: bool) -> Vec<(Address, Role)> {
     let default = match () {
         () if is_activated || !options.listen.is_empty() => None,

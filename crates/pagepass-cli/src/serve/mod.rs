@@ -1,6 +1,7 @@
 //! `pagepass serve`: the command line, and the signals that a running server obeys.
 
 mod access_log;
+mod check;
 mod clients;
 mod connection;
 mod context;
@@ -34,19 +35,24 @@ pub struct Args {
     /// Read settings from the `serve` table of this TOML file; flags win
     #[arg(short, long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Check the settings and exit
+    /// Check the settings, print who may read and write each site, and exit
     #[arg(long)]
     check: bool,
+    /// Be the process that reads certificates for a server under --sandbox
+    #[arg(long, hide = true)]
+    sandbox_broker: bool,
     #[command(flatten)]
     options: Options,
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
+    if args.sandbox_broker {
+        return process::broker::run(&args.options.tls_cert, args.options.user.as_deref());
+    }
     let activated = process::systemd::activated_listeners()?;
     let checked = Checked::new(args.options.over_file(args.config.as_deref())?, None)?;
     if args.check {
-        say("the settings are valid");
-        return Ok(());
+        return check::run(&checked);
     }
     let mut signals = Signals::catch()?;
     let mut server = Server::start(checked, args.config.as_deref(), activated)?;

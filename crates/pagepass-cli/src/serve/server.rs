@@ -16,18 +16,20 @@ use super::stats::{self, Stats};
 use super::worker::{Message, Worker};
 use super::{tls, warm};
 use crate::config::Located;
-use crate::failure::{Failure, say};
-use crate::log::Log;
+use crate::failure::{Failure, reason, say};
+use crate::file_system::FileSystem;
+use crate::log::{Backlog, Log};
+use crate::machine::{OPENAT2_REMEDY, try_openat2};
 use crate::metrics::{self, PerWorker};
-use crate::net::{Address, Listener};
+use crate::net::{Address, Answering, Listener};
 use crate::reactor::{Signals, Workers, raise_descriptor_limit};
 
 /// Settings that have passed every check that needs nothing bound or created.
 pub struct Checked {
-    options: Located<Options>,
-    settings: Settings,
-    plan: Option<tls::Plan>,
-    account: Option<Account>,
+    pub options: Located<Options>,
+    pub settings: Settings,
+    pub plan: Option<tls::Plan>,
+    pub account: Option<Account>,
     workers: usize,
 }
 
@@ -41,15 +43,21 @@ pub struct Server {
     estate: Estate,
     workers: Workers<Worker>,
     worker_count: usize,
+    metrics: Option<Answering>,
+    backlog: Arc<Backlog>,
 }
 
 impl Checked {
-    /// `running` is the number of workers, if this is a reload.
-    pub fn new(options: Located<Options>, running: Option<usize>) -> Result<Self, Failure> {
-        let workers = running.unwrap_or_else(|| Workers::<Worker>::count(options.workers));
+    /// `running` is the server, if this is a reload.
+    pub fn new(options: Located<Options>, running: Option<&Server>) -> Result<Self, Failure> {
+        let workers = match running {
+            Some(server) => server.worker_count,
+            None => Workers::<Worker>::count(options.workers)?,
+        };
+        let broker = running.and_then(|server| server.sandbox.broker());
         Ok(Self {
             settings: Settings::new(&options, workers, raise_descriptor_limit())?,
-            plan: tls::Plan::new(&options)?,
+            plan: tls::Plan::new(&options, broker)?,
             account: options
                 .user
                 .as_deref()
@@ -80,8 +88,12 @@ impl Server {
         let sandbox = confine(&options, config, account.as_ref())?;
 
         settings.sites.iter().try_for_each(|site| site.check_access())?;
-        let settings = complete(settings, &options, |port| tls.apply(plan, port), &listeners)?;
-        let workers = start_workers(worker_count, &settings, listeners.find(Role::Metrics))?;
+        let backlog = Arc::default();
+        let settings =
+            complete(settings, &options, |port| tls.apply(plan, port), &listeners, &backlog)?;
+        say_if_untuned(&settings);
+        let (workers, metrics) =
+            start_workers(worker_count, &settings, listeners.find(Role::Metrics), &backlog)?;
         workers.listen(&listeners.tagged());
         let estate = Estate::default();
         estate.set(listeners.all());
@@ -103,6 +115,8 @@ impl Server {
             estate,
             workers,
             worker_count,
+            metrics,
+            backlog,
         })
     }
 
@@ -133,10 +147,16 @@ impl Server {
             None => failure,
         };
         let Checked { options, settings, plan, .. } =
-            Checked::new(options, Some(self.worker_count)).map_err(as_user)?;
+            Checked::new(options, Some(self)).map_err(as_user)?;
         let listeners = self.listeners.renewed(&options).map_err(as_user)?;
-        let settings = complete(settings, &options, |port| self.tls.apply(plan, port), &listeners)
-            .map_err(as_user)?;
+        let settings = complete(
+            settings,
+            &options,
+            |port| self.tls.apply(plan, port),
+            &listeners,
+            &self.backlog,
+        )
+        .map_err(as_user)?;
 
         self.workers.broadcast(|| Message::Reload(Arc::clone(&settings)));
         self.workers.listen(&listeners.tagged());
@@ -148,9 +168,10 @@ impl Server {
 
     pub fn stop(self, signals: &mut Signals) {
         self.supervisor.stopping();
+        self.metrics.into_iter().for_each(Answering::stop);
         drop(self.listeners);
         self.workers.drain(self.settings.timeouts.drain, signals);
-        self.settings.log.iter().for_each(|(log, _)| log.finish());
+        self.backlog.finish();
     }
 }
 
@@ -177,9 +198,13 @@ fn complete(
     options: &Options,
     apply_tls: impl FnOnce(Option<u16>) -> Result<Option<tls::Https>, Failure>,
     listeners: &Listeners,
+    backlog: &Arc<Backlog>,
 ) -> Result<Arc<Settings>, Failure> {
     let format = options.log_format.unwrap_or_default();
-    let log = options.log_path().map(|path| Log::open(Some(&path), format.into())).transpose()?;
+    let log = options
+        .log_path()
+        .map(|path| Log::open(Some(&path), format.into(), backlog))
+        .transpose()?;
     let https = apply_tls(listeners.https_port())?;
     Ok(Arc::new(Settings { log: log.map(|log| (log, format)), https, ..settings }))
 }
@@ -188,7 +213,8 @@ fn start_workers(
     count: usize,
     settings: &Arc<Settings>,
     metrics: Option<Arc<Listener>>,
-) -> Result<Workers<Worker>, Failure> {
+    backlog: &Arc<Backlog>,
+) -> Result<(Workers<Worker>, Option<Answering>), Failure> {
     let (stats, pools) = (PerWorker::<Stats>::new(count), Pools::new(count));
     let workers = Workers::start(NonZeroUsize::new(count), {
         let (settings, stats) = (Arc::clone(settings), stats.clone());
@@ -198,14 +224,41 @@ fn start_workers(
             Ok(Worker::new(reactor, local))
         }
     })?;
-    if let Some(listener) = metrics {
-        match listener.address() {
-            Address::Tcp(address) => say(format_args!("metrics at http://{address}/metrics")),
-            other => say(format_args!("metrics at {other}")),
-        }
-        metrics::serve(listener, move |page| stats::render(&stats, count, page))?;
+    let Some(listener) = metrics else { return Ok((workers, None)) };
+    match listener.address() {
+        Address::Tcp(address) => say(format_args!("metrics at http://{address}/metrics")),
+        other => say(format_args!("metrics at {other}")),
     }
-    Ok(workers)
+    let backlog = Arc::clone(backlog);
+    let answering = metrics::serve(listener, move |page| {
+        stats::render(&stats, count, page);
+        backlog.render(page);
+    })?;
+    Ok((workers, Some(answering)))
+}
+
+/// Says where the file cache is off though nobody asked for that. It costs many times the CPU.
+fn say_if_untuned(settings: &Settings) {
+    if settings.cache.bytes == 0 {
+        return;
+    }
+    let inotify = rustix::fs::inotify::init(rustix::fs::inotify::CreateFlags::CLOEXEC);
+    for (call, failed, remedy) in [
+        ("openat2", try_openat2().err(), OPENAT2_REMEDY),
+        ("inotify", inotify.err(), "raise fs.inotify.max_user_instances"),
+    ] {
+        if let Some(why) = failed.map(|errno| reason(&errno.into())) {
+            say(format_args!("the file cache is off, because {call} fails: {why} ({remedy})"));
+        }
+    }
+    for root in settings.sites.iter().map(|site| &site.root.path) {
+        if let Some(kind) = FileSystem::at(root).filter(|kind| kind.is_remote()) {
+            let root = root.display();
+            say(format_args!(
+                "the file cache is off for {root}: on {kind}, changes raise no event"
+            ));
+        }
+    }
 }
 
 /// A setting that only a start can put into effect, if the two differ in one.

@@ -1,7 +1,7 @@
 //! One connection to a server, plain or under TLS.
 
 use std::io::{self, Read, Write};
-use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
+use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
 use pagepass_tls::{Client, Session};
@@ -28,7 +28,7 @@ pub struct Connection {
 
 impl Connection {
     pub(super) fn open(url: &Url, patience: Duration) -> io::Result<Self> {
-        let addresses = (url.host(), url.port()).to_socket_addrs().map_err(|error| {
+        let addresses = crate::net::look_up(url.host(), url.port()).map_err(|error| {
             let why = error.to_string();
             let why = why.rsplit(": ").next().unwrap_or_default().to_lowercase();
             let message = format!("{} does not resolve: {why}", url.host());

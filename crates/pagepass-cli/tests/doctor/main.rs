@@ -58,7 +58,7 @@ fn it_tries_every_mechanism_and_leaves_no_trace() {
     let before = changed();
     let report = examine(directory.path());
     assert_eq!((fs::read_dir(&directory).unwrap().count(), changed()), (0, before));
-    for name in ["copy-file-range", "sendfile", "splice", "mmap", "inotify"] {
+    for name in ["copy-file-range", "sendfile", "splice", "mmap", "inotify", "openat2"] {
         assert_eq!(status(&report, name), "ok", "{name}");
     }
     for name in ["reflink", "pipes", "o-direct", "dax", "ktls", "io-uring", "msg-zerocopy", "rdma"]
@@ -197,4 +197,24 @@ fn wrong_input_names_the_remedy() {
         let stderr = String::from_utf8_lossy(&output.stderr);
         assert!(output.status.code() == Some(code) && stderr.contains(text), "{args}: {stderr}");
     }
+}
+
+#[test]
+fn it_says_that_the_cache_is_off_without_openat2() {
+    need!("strace");
+    let mut command = Command::new("strace");
+    command.args([
+        "-fqq",
+        "-o",
+        "/dev/null",
+        "-e",
+        "trace=openat2",
+        "-e",
+        "inject=openat2:error=ENOSYS",
+    ]);
+    let folder = tempfile::tempdir().unwrap();
+    let output = run(command.args([PAGEPASS, "doctor", "--json"]).arg(folder.path()));
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!(status(&report, "openat2"), "missing");
+    assert!(report["commands"].to_string().contains("the cache is off"));
 }

@@ -1,4 +1,4 @@
-use std::io::{ErrorKind, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::thread;
 
 use pagepass_testkit::{assert_same, bytes};
@@ -78,4 +78,32 @@ fn a_clients_reset_reaches_the_mirror_after_its_bytes() {
     ping(&client);
     reset(client);
     assert_eq!(read_rest(mirror.accept()), (b"ping".to_vec(), Some(ErrorKind::ConnectionReset)));
+}
+
+#[test]
+fn a_mirror_gets_the_second_message_only_once_it_has_answered_the_first() {
+    let (backend, mirror) = (Backend::echo(), Backend::new());
+    let relay = Relay::start(&format!("--to {backend} --mirror {mirror}"));
+    let client = relay.connect();
+    let mut observer = mirror.accept();
+    (0..3).for_each(|_| ping(&client));
+    drop(client);
+    for _ in 0..3 {
+        let mut message = [0; 100];
+        assert_eq!(observer.read(&mut message).unwrap(), 4);
+        observer.write_all(b"pong").unwrap();
+    }
+    assert_eq!(read_rest(observer), (Vec::new(), None));
+    relay.await_metric("mirrors_total complete", 1);
+}
+
+#[test]
+fn a_mirror_that_hangs_up_early_is_not_counted_as_complete() {
+    let (backend, mirror) = (Backend::echo(), Backend::new());
+    let relay = Relay::start(&format!("--to {backend} --mirror {mirror}"));
+    let client = relay.connect();
+    drop(mirror.accept());
+    round_trip(&client, b"hello");
+    relay.await_metric("mirrors_total", 1);
+    assert_eq!(relay.metric("mirrors_total failed"), 1);
 }

@@ -171,3 +171,32 @@ fn sigusr1_reopens_the_log() {
     relay.stop();
     assert!(fs::read_to_string(relay.path("log")).unwrap().contains("\"from_backend\":3,"));
 }
+
+#[test]
+fn a_draining_relay_leaves_its_metrics_port_to_the_next() {
+    let backend = Backend::echo();
+    let mut old = Relay::start(&format!("--to {backend}"));
+    let client = old.connect();
+    ping(&client);
+    let metrics = old.daemon.address("metrics on");
+    old.daemon.signal(Signal::TERM);
+    old.daemon.line("draining");
+    let flags = format!("relay --listen 0 --to {backend} --metrics {metrics}");
+    let new = pagepass_testkit::Daemon::start(Command::new(PAGEPASS).args(flags.split(' ')));
+    assert_eq!(new.address("metrics on"), metrics);
+    ping(&client);
+    assert!(old.daemon.is_running());
+}
+
+#[test]
+fn check_refuses_what_a_start_would() {
+    for (flags, expected) in [
+        ("--workers 8000000", "the limit is 1024"),
+        ("--access-log missing/log", "a folder that exists"),
+        ("--capture missing/file", "a folder that exists"),
+        ("--metrics unix:missing/socket", "a directory that exists"),
+    ] {
+        let (code, said) = check(&format!("--listen 0 --to 1 {flags}"), "");
+        assert!(code != 0 && said.contains(expected), "{flags}: {said}");
+    }
+}

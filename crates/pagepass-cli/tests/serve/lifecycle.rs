@@ -191,3 +191,27 @@ fn the_json_log_has_the_bytes_that_were_really_sent() {
     assert_eq!(line["bytes"], server.sent_by("sendfile"));
     assert!((99_000..1 << 20).contains(&line["bytes"].as_u64().unwrap()));
 }
+
+#[test]
+fn log_lines_that_a_slow_reader_missed_are_counted_and_reported() {
+    let (site, agent) = (Site::new(), format!("User-Agent: {}", "x".repeat(30_000)));
+    let (mut reader, writer) = std::io::pipe().unwrap();
+    let mut command =
+        site.command(&["root", "--listen=0", "--metrics=0", "--access-log=/dev/stdout"]);
+    let mut server = site.start(command.stdout(writer));
+    drop(command);
+    let mut client = server.connect();
+    (0..800).for_each(|_| assert_eq!(client.ask("GET", "/F", &[&agent], b"").body, F));
+    server.daemon.line("log lines have been lost");
+    let page = Client::connect(server.daemon.address("metrics at")).get("/metrics").text();
+    assert!(
+        page.contains("\npagepass_log_dropped_lines_total ") && !page.contains("lines_total 0\n")
+    );
+
+    // The reader stays stalled through the exit, which loses what was still waiting.
+    drop(client);
+    server.daemon.signal(Signal::TERM);
+    assert!(server.daemon.wait().success());
+    let arrived = std::io::read_to_string(&mut reader).unwrap().matches('\n').count();
+    server.daemon.line(&format!(" {} log lines have been lost in all", 800 - arrived));
+}

@@ -6,6 +6,7 @@ mod conditions;
 mod dax;
 mod framing;
 mod http2;
+mod inheritance;
 mod lifecycle;
 mod limits;
 mod listing;

@@ -185,3 +185,49 @@ fn an_upgrade_refuses_no_connection_and_a_failed_one_changes_nothing() {
     drop(download);
     assert!(server.daemon.wait().success());
 }
+
+#[test]
+fn a_certificate_opens_no_folder_to_the_sandbox_and_can_still_be_renamed_over() {
+    let site = Site::new();
+    let issue = |site: &Site| {
+        let pem = pagepass_tls::Identity::self_signed_pem(&["localhost"]).unwrap();
+        fs::rename(site.write_beside("new", &pem), site.beside("cert.pem")).unwrap();
+        pagepass_tls::Identity::from_pem(pem.as_bytes()).unwrap().fingerprint()
+    };
+    issue(&site);
+    symlink(site.write_beside("neighbour", "secret"), site.path("link")).unwrap();
+    let server = site.serve(&["--sandbox", "--follow-symlinks", "--tls-cert", "cert.pem"]);
+    if !is_confined(&server) {
+        skip!("this kernel has no Landlock");
+    }
+    assert!(server.daemon.line("confined").contains(&format!("reads {};", server.beside("root"))));
+    let renewed = pagepass_tls::Client::pinned(issue(&server));
+    assert!(server.reload().ends_with("reloaded"));
+    let (session, mut answer) = (renewed.connect("localhost").unwrap(), String::new());
+    let mut client = pagepass_tls::Stream::new(session, server.connect().0.into_inner()).unwrap();
+    std::io::Write::write_all(&mut client, b"GET /link HTTP/1.0\r\n\r\n").unwrap();
+    std::io::Read::read_to_string(&mut client, &mut answer).unwrap();
+    assert!(answer.starts_with("HTTP/1.1 403"), "{answer}");
+}
+
+#[test]
+fn the_start_says_when_the_cache_is_off_for_lack_of_openat2() {
+    need!("strace");
+    let site = Site::new();
+    let mut command = Command::new("strace");
+    // With -D the server stays our child, so it is the one that is ended.
+    command.args([
+        "-Dfqq",
+        "-o",
+        "/dev/null",
+        "-e",
+        "trace=openat2",
+        "-e",
+        "inject=openat2:error=ENOSYS",
+    ]);
+    command.args([env!("CARGO_BIN_EXE_pagepass"), "serve", "--listen=0"]).arg(site.path(""));
+    let server = site.start(&mut command);
+    assert!(server.daemon.line("the file cache is off").contains("DynamicUser"));
+    assert_eq!(server.get("/F", &[]).body, F);
+    assert!(!Site::new().serve(&[]).daemon.lines().concat().contains("because openat2"));
+}

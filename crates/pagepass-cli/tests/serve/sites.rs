@@ -155,6 +155,8 @@ fn fallbacks_error_pages_types_and_redirects() {
         "/blog/* https://blog.example/* 302",
         "--redirect",
         "/go* /*",
+        "--redirect",
+        "/q /n?x=1#top",
     ]);
     for (path, status, body) in [
         ("/about", 200, "about.html"),
@@ -169,6 +171,8 @@ fn fallbacks_error_pages_types_and_redirects() {
     assert_eq!(server.get("/a.ts", &[]).field("content-type"), Some("text/typescript"));
     for (path, status, location) in [
         ("/old?q=1", 301, "/F?q=1"),
+        ("/q?y=2", 301, "/n?x=1&y=2#top"),
+        ("/q", 301, "/n?x=1#top"),
         ("/blog/a%20b%0d", 302, "https://blog.example/a%20b%0D"),
         ("/go/evil.example", 301, "/evil.example"),
     ] {
@@ -229,4 +233,16 @@ fn several_listeners_and_a_unix_socket_serve_the_same_site() {
         .and_then(|()| socket.read_to_end(&mut reply))
         .unwrap();
     assert!(reply.ends_with(F));
+}
+
+#[test]
+fn a_socket_in_a_config_file_starts_from_the_files_folder() {
+    let site = Site::new();
+    let config = "[serve]\nroot = '../root'\nlisten = [0, 'unix:s']\nmetrics = 'unix:m'";
+    site.write_beside("etc/c.toml", config);
+    let mut command = site.command(&["--config", "etc/c.toml"]);
+    let server = site.start(&mut command);
+    ["etc/s", "etc/m"]
+        .iter()
+        .for_each(|name| drop(UnixStream::connect(server.beside(name)).unwrap()));
 }

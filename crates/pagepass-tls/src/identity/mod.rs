@@ -5,16 +5,20 @@ pub(crate) mod pem;
 pub(crate) mod validity;
 
 use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, Read};
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use aws_lc_rs::digest;
+use rustls::pki_types::CertificateDer;
 use rustls::sign::CertifiedKey;
 
 pub use self::generate::SigningRequest;
 use self::pem::Contents;
+use self::validity::Fields;
 use crate::SetupError;
 use crate::provider::provider;
 
@@ -30,9 +34,18 @@ impl Identity {
     /// Loads a chain and its key, which may be the same file. Keys may be PKCS#1, PKCS#8 or SEC1,
     /// and files PEM or DER.
     pub fn load(chain: &Path, key: &Path) -> Result<Self, SetupError> {
-        let certificates = Contents::read(chain)?;
+        Self::load_with(chain, key, |path| File::open(path))
+    }
+
+    /// Like [`load`](Self::load), for a process that opens its files in some other way.
+    pub fn load_with<R: Read>(
+        chain: &Path,
+        key: &Path,
+        open: impl Fn(&Path) -> io::Result<R>,
+    ) -> Result<Self, SetupError> {
+        let certificates = Contents::read_from(chain, open(chain))?;
         // One file is read once: it may be a pipe, or be replaced between two reads.
-        let keys = if key == chain { None } else { Some(Contents::read(key)?) };
+        let keys = if key == chain { None } else { Some(Contents::read_from(key, open(key))?) };
         let keys = keys.as_ref().unwrap_or(&certificates);
         Self::pair((&certificates, &chain.display()), (keys, &key.display()))
     }
@@ -65,19 +78,16 @@ impl Identity {
         })?;
 
         let unreadable = || {
-            SetupError::new(format!(
-                "the certificate in {chain_name} is damaged, or is not X.509 version 3 \
-                 (issue it again, with a subjectAltName)"
-            ))
+            SetupError::new(format!("the certificate in {chain_name} is damaged (issue it again)"))
         };
         // Bundles are often joined in the wrong order, so the key says which one is the leaf.
         let mut certificates = chain.certificates.clone();
-        let is_leaf = |der| {
-            webpki::EndEntityCert::try_from(der)
-                .is_ok_and(|parsed| key.public_key() == Some(parsed.subject_public_key_info()))
+        let own = key.public_key();
+        let is_leaf = |der: &CertificateDer<'_>| {
+            validity::fields(der).is_some_and(|it| own.as_deref() == Some(&it.public_key[..]))
         };
         let Some(leaf) = chain.certificates.iter().position(is_leaf) else {
-            webpki::EndEntityCert::try_from(&certificates[0]).map_err(|_| unreadable())?;
+            validity::fields(&certificates[0]).ok_or_else(unreadable)?;
             return Err(SetupError::new(format!(
                 "the key in {key_name} does not match the certificate in {chain_name} \
                  (use the key that the certificate was requested with)"
@@ -85,9 +95,15 @@ impl Identity {
         };
         certificates[..=leaf].rotate_right(1);
 
-        let parsed = webpki::EndEntityCert::try_from(&certificates[0]).map_err(|_| unreadable())?;
-        let names = parsed.valid_dns_names().map(str::to_ascii_lowercase).collect();
-        let validity = validity::validity(&certificates[0]).ok_or_else(unreadable)?;
+        let Fields { validity, has_extensions, .. } =
+            validity::fields(&certificates[0]).ok_or_else(unreadable)?;
+        // webpki reads only version 3, and only extensions can hold names.
+        let mut names = Vec::new();
+        if has_extensions {
+            let parsed =
+                webpki::EndEntityCert::try_from(&certificates[0]).map_err(|_| unreadable())?;
+            names.extend(parsed.valid_dns_names().map(str::to_ascii_lowercase));
+        }
         Ok(Self { certified: Arc::new(CertifiedKey::new(certificates, key)), names, validity })
     }
 

@@ -24,9 +24,13 @@ pub(crate) struct Contents {
 
 impl Contents {
     pub fn read(path: &Path) -> Result<Self, SetupError> {
+        Self::read_from(path, File::open(path))
+    }
+
+    pub fn read_from(path: &Path, file: io::Result<impl Read>) -> Result<Self, SetupError> {
         let name = path.display();
         let mut bytes = Vec::new();
-        let read = File::open(path).and_then(|f| f.take(MAX_FILE + 1).read_to_end(&mut bytes));
+        let read = file.and_then(|f| f.take(MAX_FILE + 1).read_to_end(&mut bytes));
         read.map_err(|error| SetupError::new(format!("cannot read {name}: {}", reason(&error))))?;
         if bytes.len() as u64 > MAX_FILE {
             return Err(SetupError::new(format!("{name} is over 8 MiB, so it is no PEM file")));

@@ -1,5 +1,6 @@
 //! The server as a process: its user, its confinement, its supervisor, and its successor.
 
+pub mod broker;
 pub mod sandbox;
 pub mod systemd;
 pub mod upgrade;

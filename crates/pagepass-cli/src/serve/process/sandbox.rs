@@ -1,18 +1,20 @@
 //! `--sandbox`: confining the process with Landlock to the places that its settings name.
 //!
 //! Landlock's rules hold on to directories, not to paths. So whatever is replaced while the server
-//! runs (a certificate, a log, the target of the root's symlink) is allowed by way of the directory
-//! that holds it.
+//! runs (a secret, a log, the target of the root's symlink) is allowed by way of the directory that
+//! holds it. Certificates and the resolver's files are left to the [`Broker`].
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use landlock::{
     ABI, Access as _, AccessFs, AccessNet, BitFlags, LandlockStatus, Ruleset, RulesetAttr,
     RulesetCreatedAttr, RulesetError, Scope, make_bitflags, path_beneath_rules,
 };
 
+use super::broker::Broker;
 use crate::failure::{Failure, say};
-use crate::net::Address;
+use crate::net::{Address, delegate_lookups};
 use crate::serve::settings::Options;
 
 /// The newest rules that pagepass is tested under. An older kernel enforces those that it knows.
@@ -32,6 +34,7 @@ enum Access {
 pub struct Sandbox {
     /// Real paths.
     granted: Vec<(PathBuf, Access)>,
+    broker: Option<Arc<Broker>>,
 }
 
 impl Access {
@@ -67,7 +70,12 @@ impl Sandbox {
                 sandbox.granted.push((path, access));
             }
         }
-        let connects = !options.acme.is_empty();
+        let (connects, certificates) = (!options.acme.is_empty(), options.tls_files());
+        if connects || !certificates.is_empty() {
+            let broker = Arc::new(Broker::start(certificates, options.user.as_deref())?);
+            sandbox.broker = Some(Arc::clone(&broker));
+            delegate_lookups(Box::new(move |host, port| broker.look_up(host, port)));
+        }
         match sandbox
             .enforce(connects)
             .map_err(|error| Failure::new(format_args!("cannot enter the sandbox: {error}")))?
@@ -85,6 +93,10 @@ impl Sandbox {
         Ok(sandbox)
     }
 
+    pub fn broker(&self) -> Option<&Broker> {
+        self.broker.as_deref()
+    }
+
     /// Refuses settings that need more than was granted; `before` are those in force.
     pub fn admit(&self, options: &Options, before: &Options) -> Result<(), Failure> {
         if self.granted.is_empty() {
@@ -96,7 +108,11 @@ impl Sandbox {
             ))
             .remedy("restart"))
         };
-        for (path, access) in needs(options) {
+        let is_new = |file: &PathBuf| !self.broker().is_some_and(|broker| broker.has(file));
+        let certificates = options.tls_files().into_iter().filter(is_new);
+        for (path, access) in
+            needs(options).into_iter().chain(certificates.map(|file| (file, Access::Read)))
+        {
             if path.canonicalize().is_ok_and(|real| !self.allows(&real, access)) {
                 let verb = if access == Access::Read { "read" } else { "write" };
                 return refusal(&format_args!("to {verb} {}", path.display()));
@@ -163,8 +179,7 @@ fn access_for(writable: bool) -> Access {
 /// What these settings cannot work without.
 fn needs(options: &Options) -> Vec<(PathBuf, Access)> {
     let secrets = options.secret_files().flat_map(folders_of);
-    let readable =
-        secrets.chain(options.tls_readable_paths()).chain(options.sandbox_read.iter().cloned());
+    let readable = secrets.chain(options.sandbox_read.iter().cloned());
     let logs = options.log_file().into_iter().flat_map(|log| folders_of(&log));
     let roots = options.roots().into_iter().map(|(root, writable)| (root, access_for(writable)));
     roots

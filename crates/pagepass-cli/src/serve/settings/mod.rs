@@ -1,29 +1,33 @@
 //! Flags and the config file, checked once and turned into what the workers read.
 
 mod credentials;
+mod inherit;
 mod options;
 mod rules;
 mod site;
 
+use std::collections::BTreeMap;
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::Duration;
 
 use pagepass::{FileSender, Method};
+use rustix::fs::FileType;
 
 pub use options::Options;
 pub use rules::PathGlob;
 pub use site::{Site, Sites};
 
+use self::inherit::site_options;
 use super::access_log;
-use super::files::CacheLimits;
+use super::files::{CacheLimits, Patience};
 use super::handler::Compressed;
 use super::tls::Https;
 use crate::config::{self, Located, Place};
 use crate::failure::Failure;
 use crate::log::Log;
-use crate::net::Network;
+use crate::net::{Address, Network};
 use crate::units::Time;
 
 /// Open files that one worker's cache may keep, however high the descriptor limit is.
@@ -66,6 +70,10 @@ impl Options {
         if let Some(config) = config {
             let mut file: Located<Self> = config::load(config, "serve")?;
             file.value.anchor(config);
+            // `--upload` does not open the reads that the file's password closes.
+            if file.is_private() {
+                merged.value.private.get_or_insert(true);
+            }
             merged.value.inherit(&file);
             (merged.value.hosts, merged.value.path) = (file.value.hosts, file.value.path);
             (merged.value.site, merged.place) = (file.value.site, file.place);
@@ -92,6 +100,12 @@ impl Options {
             .chain(&mut self.tls_cert)
             .chain(&mut self.tls_key)
             .for_each(|path| *path = config::beside(config, path));
+        for address in self.listen.iter_mut().chain(&mut self.listen_http).chain(&mut self.metrics)
+        {
+            if let Address::Unix(path) = address {
+                *path = config::beside(config, path);
+            }
+        }
         for pair in self.mount.iter_mut().chain(&mut self.vhost) {
             pair.value = config::beside(config, Path::new(&pair.value)).to_string_lossy().into();
         }
@@ -109,10 +123,14 @@ impl Options {
         self.log_path().filter(|path| path != Path::new("-"))
     }
 
+    /// The whole settings of each site, in the order of [`Sites::iter`].
+    pub fn sites(&self) -> impl Iterator<Item = Self> {
+        site_options(self, &Place::default()).into_iter().map(|site| site.value)
+    }
+
     /// Each site's root, and whether it takes uploads.
     pub fn roots(&self) -> Vec<(PathBuf, bool)> {
-        let sites = site_options(self, &Place::default()).into_iter();
-        sites.filter_map(|site| Some((site.value.root?, site.value.upload == Some(true)))).collect()
+        self.sites().filter_map(|site| Some((site.root?, site.upload == Some(true)))).collect()
     }
 
     /// Every token file and password file.
@@ -200,40 +218,31 @@ fn sites(top: &Located<Options>) -> Result<Sites, Failure> {
     if all.is_empty() {
         return Err(top.place.failure("there is nothing to serve (add root = \"DIR\")"));
     }
-    let sites = all
-        .into_iter()
-        .enumerate()
-        .map(|(id, site)| Ok((Site::new(id, site.value, &site.place)?, site.place)));
-    Sites::new(sites.collect::<Result<_, Failure>>()?)
-}
-
-/// The whole settings of each site: the top-level root, the tables, the mounts and the hosts.
-fn site_options(top: &Options, place: &Place) -> Vec<Located<Options>> {
-    let site = |root: &Path, hosts, path| Located {
-        value: Options { root: Some(root.into()), hosts, path, ..Options::default() },
-        place: place.clone(),
+    let build = |(id, site): (usize, &Located<Options>)| {
+        Ok((Site::new(id, site.value.clone(), &site.place)?, site.place.clone()))
     };
-    let mut all: Vec<_> = (top
-        .root
-        .iter()
-        .map(|root| site(root, top.hosts.clone(), top.path.clone())))
-    .chain(top.site.iter().cloned())
-    .chain(
-        top.mount.iter().map(|pair| site(pair.value.as_ref(), Vec::new(), Some(pair.name.clone()))),
-    )
-    .chain(top.vhost.iter().map(|pair| site(pair.value.as_ref(), vec![pair.name.clone()], None)))
-    .collect();
-    for site in &mut all {
-        inherit_root(&mut site.value, top);
-        site.value.inherit(top);
-    }
-    all
+    let sites = Sites::new(all.iter().enumerate().map(build).collect::<Result<_, Failure>>()?)?;
+    check_error_pages(&sites, &all)?;
+    Ok(sites)
 }
 
-/// A site without a root changes the settings for a part of the top-level root.
-fn inherit_root(site: &mut Options, top: &Options) {
-    let below = site.path.as_deref().unwrap_or_default().trim_matches('/');
-    site.root = site.root.take().or_else(|| Some(top.root.as_ref()?.join(below)));
+/// A site may lack a page that it only inherits, but a page that no site has is a mistake.
+fn check_error_pages(sites: &Sites, options: &[Located<Options>]) -> Result<(), Failure> {
+    let mut pages = BTreeMap::new();
+    for (site, options) in sites.iter().zip(options) {
+        for (rule, (_, page)) in options.error_page.iter().rev().zip(&site.error_pages) {
+            let found = site.root.open(Patience::Wait).and_then(|r| r.status(site.inside(page)));
+            let is_file = found.is_ok_and(|found| FileType::from_raw_mode(found.st_mode).is_file());
+            pages.entry(&rule.page).or_insert((false, site, &options.place)).0 |= is_file;
+        }
+    }
+    match pages.into_iter().find(|(_, (is_found, ..))| !is_found) {
+        Some((page, (_, site, place))) => Err(place.failure(format_args!(
+            "the error page {page} is not a file under {} (create it, or remove the error-page)",
+            site.root.path.display()
+        ))),
+        None => Ok(()),
+    }
 }
 
 /// Read once, since the sandbox hides it from a reload.

@@ -23,7 +23,7 @@ macro_rules! options {
         pub struct Options {
             /// The directory to serve [default: .]
             pub root: Option<PathBuf>,
-            /// The `[[serve.site]]` tables. Each inherits the site settings around it.
+            /// The `[[serve.site]]` tables. Each inherits the top level's site settings.
             #[arg(skip)]
             pub site: Vec<Located<Options>>,
             /// In a site: the host names that it answers to.

@@ -174,7 +174,33 @@ impl FromStr for Redirect {
                 "in {to:?} a visitor could choose the host (put a / before the *)"
             ));
         }
+        if let Some(why) = foreign_syntax(from, to) {
+            return Err(format!("{text:?} {why}"));
+        }
         Ok(Self { from: decoded, is_prefix: stem != from, to: to.into(), status: Status(status) })
+    }
+}
+
+/// What is wrong with a redirect that is written as another server would take it.
+fn foreign_syntax(from: &str, to: &str) -> Option<&'static str> {
+    let has_group =
+        to.split('$').skip(1).any(|rest| rest.starts_with(|c: char| c.is_ascii_digit()));
+    let mut names = from.split('/').filter(|name| name.len() > 1 && name.starts_with(':'));
+    let has_placeholder = to.contains(":splat") || names.any(|name| to.contains(name));
+    if to.bytes().all(|byte| byte.is_ascii_digit()) {
+        Some(
+            "has a status in place of its target (write it like '/old /new 302'; a path with no file is a 404 already)",
+        )
+    } else if has_group || has_placeholder || to.trim_end_matches('*').contains('*') {
+        Some(
+            "has a placeholder that is not filled in (end both paths with a *, as in '/old/* /new/*')",
+        )
+    } else if from.contains(['?', '#']) {
+        Some(
+            "can never match, since only the path is compared (leave out the query, which is kept)",
+        )
+    } else {
+        None
     }
 }
 
@@ -195,6 +221,9 @@ impl Redirect {
         }
         if !to.contains('?') {
             path::tidy(query, &mut location);
+        } else if !to.ends_with('?') && query.len() > 1 {
+            location.push(b'&');
+            path::tidy(&query[1..], &mut location);
         }
         path::tidy(fragment.as_bytes(), &mut location);
         Some(location)

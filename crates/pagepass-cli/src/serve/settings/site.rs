@@ -53,14 +53,9 @@ pub struct Site {
 
 impl Site {
     pub(super) fn new(id: usize, options: Options, place: &Place) -> Result<Self, Failure> {
-        let mut prefix = url_path(options.path.as_deref().unwrap_or("/"), place)?;
-        prefix.pop_if(|last| *last == b'/');
+        let prefix = prefix_of(&options, place)?;
         let page = |page: &str| Ok::<_, Failure>([&prefix[..], &url_path(page, place)?].concat());
-        let hosts: Vec<_> = options
-            .hosts
-            .iter()
-            .map(|host| host.trim().trim_end_matches('.').to_ascii_lowercase())
-            .collect();
+        let hosts = options.hosts.clone();
         let is_name = |host: &str| {
             http1::is_authority(host.as_bytes())
                 && !host.trim_start_matches("*.").contains('*')
@@ -79,7 +74,7 @@ impl Site {
         let credentials =
             Credentials::read(options.token_file.as_deref(), options.password_file.as_deref())?;
         let upload = options.upload == Some(true);
-        let private = options.private.unwrap_or(credentials.is_some() && !upload);
+        let private = options.is_private();
         if (upload || private) && credentials.is_none() {
             let which = if upload { "upload" } else { "private" };
             return Err(place.failure(format_args!(
@@ -158,17 +153,8 @@ impl Site {
         chosen.map_or(mime::of(path).into(), |(_, chosen)| chosen.clone().into())
     }
 
-    /// How closely the site names `host`: exactly, by a wildcard (the longer the closer), as the
-    /// default, or not at all.
     fn closeness(&self, host: &[u8]) -> Option<usize> {
-        let closeness = |name: &String| match name.strip_prefix('*') {
-            Some(ending) => {
-                let tail = &host[host.len().checked_sub(ending.len())?..];
-                tail.eq_ignore_ascii_case(ending.as_bytes()).then_some(ending.len())
-            }
-            None => host.eq_ignore_ascii_case(name.as_bytes()).then_some(usize::MAX),
-        };
-        self.hosts.iter().filter_map(closeness).max().or(self.hosts.is_empty().then_some(0))
+        closeness(&self.hosts, host)
     }
 
     fn shares_a_host_with(&self, other: &Self) -> bool {
@@ -176,8 +162,32 @@ impl Site {
     }
 }
 
+/// How closely a site's `hosts` name `host`: exactly, by a wildcard (the longer the closer), as the
+/// default, or not at all.
+pub(super) fn closeness(hosts: &[String], host: &[u8]) -> Option<usize> {
+    let closeness = |name: &String| match name.strip_prefix('*') {
+        Some(ending) => {
+            let tail = &host[host.len().checked_sub(ending.len())?..];
+            tail.eq_ignore_ascii_case(ending.as_bytes()).then_some(ending.len())
+        }
+        None => host.eq_ignore_ascii_case(name.as_bytes()).then_some(usize::MAX),
+    };
+    hosts.iter().filter_map(closeness).max().or(hosts.is_empty().then_some(0))
+}
+
+pub(super) fn host_name(written: &str) -> String {
+    written.trim().trim_end_matches('.').to_ascii_lowercase()
+}
+
+/// Where a site is mounted, decoded and without a final slash.
+pub(super) fn prefix_of(options: &Options, place: &Place) -> Result<Vec<u8>, Failure> {
+    let mut prefix = url_path(options.path.as_deref().unwrap_or("/"), place)?;
+    prefix.pop_if(|last| *last == b'/');
+    Ok(prefix)
+}
+
 /// Whether `path` is `prefix` or lies below it.
-fn is_within(path: &[u8], prefix: &[u8]) -> bool {
+pub(super) fn is_within(path: &[u8], prefix: &[u8]) -> bool {
     path.strip_prefix(prefix).is_some_and(|rest| matches!(rest.first(), None | Some(b'/')))
 }
 

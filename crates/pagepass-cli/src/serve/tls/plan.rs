@@ -1,5 +1,7 @@
 //! The HTTPS settings, checked, with their files read. Nothing is written and no thread starts.
 
+use std::fs::File;
+use std::io::{Cursor, Read};
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -13,6 +15,7 @@ use super::acme::{Authority, Kind};
 use crate::config::Located;
 use crate::failure::{Failure, say};
 use crate::net::Address;
+use crate::serve::process::broker::Broker;
 use crate::serve::settings::Options;
 use crate::web::Url;
 
@@ -51,7 +54,10 @@ crate::units::deserialize_by_parsing!(Oldest);
 
 impl Plan {
     /// `None` if the server is to speak plain HTTP only.
-    pub fn new(options: &Located<Options>) -> Result<Option<Self>, Failure> {
+    pub fn new(
+        options: &Located<Options>,
+        broker: Option<&Broker>,
+    ) -> Result<Option<Self>, Failure> {
         if let Some(why) = contradiction(options) {
             return Err(options.place.failure(why));
         }
@@ -59,7 +65,7 @@ impl Plan {
             return Ok(None);
         }
         let keys = if options.tls_key.is_empty() { &options.tls_cert } else { &options.tls_key };
-        let files = options.tls_cert.iter().zip(keys).map(|(chain, key)| load(chain, key));
+        let files = options.tls_cert.iter().zip(keys).map(|(chain, key)| load(chain, key, broker));
         let acme = (!options.acme.is_empty()).then(|| acme(options)).transpose();
         Ok(Some(Self {
             acme: acme.map_err(|why| options.place.failure(why))?,
@@ -71,6 +77,25 @@ impl Plan {
             public_port: options.https_port.map(u16::from),
         }))
     }
+
+    /// Fails where a start would, while it still has its first user's rights.
+    pub fn check_before_confinement(&self) -> Result<(), Failure> {
+        let Some((authority, _)) = &self.acme else { return Ok(()) };
+        authority.trust()?;
+        let state = std::path::absolute(&authority.state).unwrap_or_default();
+        let Some(first_missing) = state.ancestors().take_while(|path| !path.exists()).last() else {
+            return Ok(());
+        };
+        crate::machine::may_create(first_missing).map_err(|errno| {
+            Failure::cannot(format_args!("create {}", state.display()), errno)
+                .remedy("name an acme-state in a folder that is writable")
+        })
+    }
+
+    /// Fails where a start would, as the server's user.
+    pub fn check_state(&self) -> Result<(), Failure> {
+        self.acme.as_ref().map_or(Ok(()), |(authority, _)| authority.check_state())
+    }
 }
 
 impl Options {
@@ -79,23 +104,9 @@ impl Options {
         !self.tls_cert.is_empty() || !self.acme.is_empty() || self.tls_self_signed == Some(true)
     }
 
-    /// What HTTPS reads after the start. Some of it may not exist.
-    pub fn tls_readable_paths(&self) -> Vec<PathBuf> {
-        let mut paths = Vec::new();
-        // Folders, since a renewal brings new files; certbot links to them from another folder.
-        for file in self.tls_cert.iter().chain(&self.tls_key) {
-            let spellings = [std::path::absolute(file), file.canonicalize()];
-            paths.extend(
-                spellings.iter().flatten().filter_map(|path| path.parent()).map(Into::into),
-            );
-        }
-        if !self.acme.is_empty() {
-            let resolver = ["resolv.conf", "hosts", "nsswitch.conf", "host.conf", "gai.conf"];
-            paths.extend(resolver.map(|name| Path::new("/etc").join(name)));
-            // Where resolv.conf often leads, to a file that is replaced now and then.
-            paths.extend(["/run/systemd/resolve", "/run/resolvconf"].map(Into::into));
-        }
-        paths
+    /// The certificates and keys that a reload reads again.
+    pub fn tls_files(&self) -> Vec<PathBuf> {
+        self.tls_cert.iter().chain(&self.tls_key).cloned().collect()
     }
 
     /// The folder that ACME writes in, which may not exist yet.
@@ -147,8 +158,12 @@ fn contradiction(options: &Options) -> Option<String> {
 }
 
 /// Wrong dates are only a warning: the other sites should not stay down for them.
-fn load(chain: &Path, key: &Path) -> Result<Identity, Failure> {
-    let identity = Identity::load(chain, key).map_err(Failure::new)?;
+fn load(chain: &Path, key: &Path, broker: Option<&Broker>) -> Result<Identity, Failure> {
+    let identity = Identity::load_with(chain, key, |path| match broker.filter(|b| b.has(path)) {
+        Some(broker) => Ok(Box::new(Cursor::new(broker.read(path)?)) as Box<dyn Read>),
+        None => Ok(Box::new(File::open(path)?)),
+    });
+    let identity = identity.map_err(Failure::new)?;
     let (valid, now, name) = (identity.validity(), SystemTime::now(), chain.display());
     if valid.end < now {
         let date = fmt_http_date(valid.end.max(SystemTime::UNIX_EPOCH));

@@ -13,11 +13,11 @@ use super::certify;
 use super::client::Trust;
 use crate::support::{F, Server, Site};
 
-struct Pebble {
+pub struct Pebble {
     /// Holds its files.
-    home: Site,
+    pub home: Site,
     /// Its own two, and the two on which it validates.
-    api: u16,
+    pub api: u16,
     management: u16,
     https: u16,
     http: u16,
@@ -25,18 +25,18 @@ struct Pebble {
 }
 
 impl Pebble {
-    fn new() -> Self {
+    pub fn new() -> Self {
         // Below the ports that the kernel hands out, so no other test's port 0 takes one meanwhile.
         let bind = || TcpListener::bind(("127.0.0.1", fastrand::u16(10_000..30_000))).ok();
         let free = [(); 4].map(|()| std::iter::repeat_with(bind).flatten().next().unwrap());
         let [api, management, https, http] = free.map(|free| free.local_addr().unwrap().port());
         let home = Site::new();
-        certify(&home, "pebble", &["localhost"]);
+        certify(&home, "pebble", &["localhost", "authority.test"]);
         Self { home, api, management, https, http, daemon: None }
     }
 
     /// Starts it, to issue certificates that last this many seconds. Returns trust in its root.
-    fn start(&mut self, validity: u32) -> Trust {
+    pub fn start(&mut self, validity: u32) -> Trust {
         let pem = self.home.beside("pebble.pem");
         let config = json!({ "pebble": {
             "listenAddress": format!("127.0.0.1:{}", self.api),
@@ -70,15 +70,21 @@ impl Pebble {
         Trust::new(&[&root])
     }
 
-    fn serve(&self, site: Site, flags: &[&str]) -> Server {
+    /// `serve`, which knows pebble by this name.
+    pub fn command(&self, site: &Site, name: &str) -> Command {
         let mut command = site.command(&["root", "--acme=LocalHost.", "--acme-state=state"]);
-        command.arg(format!("--acme-directory=https://localhost:{}/dir", self.api));
+        command.arg(format!("--acme-directory=https://{name}:{}/dir", self.api));
         command.arg(format!("--acme-cacert={}", self.home.beside("pebble.pem")));
         command.args([format!("--listen={}", self.https), format!("--listen-http={}", self.http)]);
+        command
+    }
+
+    pub fn serve(&self, site: Site, flags: &[&str]) -> Server {
+        let mut command = self.command(&site, "localhost");
         site.start(command.args(flags))
     }
 
-    fn stored(&self, site: &Site, name: &str) -> PathBuf {
+    pub fn stored(&self, site: &Site, name: &str) -> PathBuf {
         site.beside(&format!("state/v1/localhost-{}-dir/{name}", self.api)).into()
     }
 }

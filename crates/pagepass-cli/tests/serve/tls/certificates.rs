@@ -150,3 +150,13 @@ fn settings_that_cannot_work_say_what_is_missing() {
         assert!(code == Some(2) && stderr.contains(expected), "{flags:?}: {stderr}");
     }
 }
+
+#[test]
+fn a_version_1_certificate_is_served() {
+    need!("curl", "openssl");
+    let site = Site::new();
+    openssl(&site, "req -new -newkey rsa:2048 -nodes -subj /CN=localhost -keyout key -out request");
+    openssl(&site, "x509 -req -in request -signkey key -out site.pem");
+    let server = site.serve(&["--tls-cert=site.pem", "--tls-key=key"]);
+    assert_eq!(run(&mut curl(&server, "/F")).stdout, F);
+}

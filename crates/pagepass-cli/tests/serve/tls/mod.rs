@@ -1,6 +1,7 @@
 //! HTTPS.
 
 mod acme;
+mod acme_faults;
 mod certificates;
 mod client;
 mod kernel;

@@ -24,11 +24,19 @@ pub struct Setback {
     pub why: String,
     /// The least that the authority wants us to wait.
     pub wait: Option<Duration>,
+    /// Whether the authority has refused, so that going on with the same order is useless.
+    pub is_final: bool,
+}
+
+impl Setback {
+    pub fn refusal(why: String) -> Self {
+        Self { why, wait: None, is_final: true }
+    }
 }
 
 impl<T: Into<String>> From<T> for Setback {
     fn from(why: T) -> Self {
-        Self { why: why.into(), wait: None }
+        Self { why: why.into(), wait: None, is_final: false }
     }
 }
 
@@ -84,11 +92,16 @@ impl<'a> Account<'a> {
         let mut account =
             Self { agent, key, directory: Directory::default(), id: None, nonce: None, idle: None };
         account.directory = accepted(account.exchange("GET", directory, None)?)?.json()?;
-        let contact: Vec<_> = email.iter().map(|email| format!("mailto:{email}")).collect();
-        let request = json!({ "termsOfServiceAgreed": true, "contact": contact });
+        let request = json!({ "termsOfServiceAgreed": true, "contact": contact(email) });
         let answer = account.post(&account.directory.new_account.clone(), Some(&request))?;
         account.id = Some(answer.location.ok_or("the server named no account")?);
         Ok(account)
+    }
+
+    /// An account that exists ignores the contact in [`open`](Self::open) (section 7.3.2).
+    pub fn set_contact(&mut self, email: Option<&str>) -> Result<(), Setback> {
+        let id = self.id.clone().expect("it is open");
+        self.post(&id, Some(&json!({ "contact": contact(email) }))).map(drop)
     }
 
     /// What proves that a challenge's token was given to this account (section 8.1).
@@ -163,6 +176,10 @@ impl<'a> Account<'a> {
     }
 }
 
+fn contact(email: Option<&str>) -> Vec<String> {
+    email.iter().map(|email| format!("mailto:{email}")).collect()
+}
+
 fn accepted(answer: Answer) -> Result<Answer, Setback> {
     if (200..300).contains(&answer.status) {
         return Ok(answer);
@@ -171,7 +188,8 @@ fn accepted(answer: Answer) -> Result<Answer, Setback> {
         Ok(Problem { detail, .. }) if !detail.is_empty() => format!("the authority says: {detail}"),
         _ => format!("the authority answered with status {}", answer.status),
     };
-    Err(Setback { why, wait: answer.retry_after })
+    let is_final = (400..500).contains(&answer.status) && ![408, 429].contains(&answer.status);
+    Err(Setback { why, wait: answer.retry_after, is_final })
 }
 
 fn secure(text: &str) -> Result<Url, Setback> {

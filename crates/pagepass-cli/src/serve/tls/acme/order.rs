@@ -4,7 +4,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use pagepass_tls::SigningRequest;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::account::{Account, Problem, Setback, encode};
@@ -40,37 +40,58 @@ struct Challenge {
     kind: String,
     url: String,
     #[serde(default)]
+    status: String,
+    #[serde(default)]
     token: String,
     error: Option<Problem>,
 }
 
-/// Returns the text of one PEM file: the chain for `names`, and its new key.
-pub fn obtain(
-    account: &mut Account<'_>,
-    names: &[String],
-    challenges: &Challenges,
-) -> Result<Vec<u8>, Setback> {
+/// An order that has been placed. It is kept until its certificate is, because an authority
+/// issues only a few certificates a week for the same names.
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Placed {
+    url: String,
+    /// The signing request in base64url, and its key as PEM.
+    csr: String,
+    key: String,
+}
+
+pub fn place(account: &mut Account<'_>, names: &[String]) -> Result<Placed, Setback> {
+    let SigningRequest { der, key } = SigningRequest::new(names).map_err(|e| e.to_string())?;
     let identifiers: Vec<_> =
         names.iter().map(|name| json!({ "type": "dns", "value": name })).collect();
     let new_order = account.directory.new_order.clone();
     let answer = account.post(&new_order, Some(&json!({ "identifiers": identifiers })))?;
-    let order: Order = answer.json()?;
-    let order_url = answer.location.ok_or("the server named no order")?;
-    for url in &order.authorizations {
-        authorize(account, url, challenges)?;
-    }
+    Ok(Placed { url: answer.location.ok_or("the server named no order")?, csr: encode(der), key })
+}
 
-    await_status(account, &order_url, |order: &Order| order.status != "pending")?;
-    let request = SigningRequest::new(names).map_err(|error| error.to_string())?;
-    account.post(&order.finalize, Some(&json!({ "csr": encode(&request.der) })))?;
+/// Takes an order on from whatever state it is in. Returns the text of one PEM file: the chain,
+/// and its key.
+pub fn complete(
+    account: &mut Account<'_>,
+    placed: &Placed,
+    challenges: &Challenges,
+) -> Result<Vec<u8>, Setback> {
+    let mut order: Order = account.post(&placed.url, None)?.json()?;
+    if order.status == "pending" {
+        for url in &order.authorizations {
+            authorize(account, url, challenges)?;
+        }
+        order = await_status(account, &placed.url, |order: &Order| order.status != "pending")?;
+    }
+    if order.status == "ready" {
+        account.post(&order.finalize, Some(&json!({ "csr": placed.csr })))?;
+    }
     let is_settled = |order: &Order| !["ready", "processing"].contains(&&*order.status);
-    let order = await_status(account, &order_url, is_settled)?;
+    if !is_settled(&order) {
+        order = await_status(account, &placed.url, is_settled)?;
+    }
     let Some(certificate) = order.certificate else {
         let detail = order.error.unwrap_or_default().detail;
-        return Err(format!("the order is {}: {detail}", order.status).into());
+        return Err(Setback::refusal(format!("the order is {}: {detail}", order.status)));
     };
     let chain = account.post(&certificate, None)?.body;
-    Ok([&chain, &b"\n"[..], request.key.as_bytes()].concat())
+    Ok([&chain, &b"\n"[..], placed.key.as_bytes()].concat())
 }
 
 fn authorize(account: &mut Account<'_>, url: &str, challenges: &Challenges) -> Result<(), Setback> {
@@ -80,11 +101,14 @@ fn authorize(account: &mut Account<'_>, url: &str, challenges: &Challenges) -> R
     }
     let (name, kind) = (&authorization.identifier.value, challenges.kind());
     let challenge = authorization.challenges.iter().find(|challenge| challenge.kind == kind.name());
-    let challenge =
-        challenge.ok_or_else(|| format!("the authority offers no {} for {name}", kind.name()))?;
+    let challenge = challenge.ok_or_else(|| {
+        Setback::refusal(format!("the authority offers no {} for {name}", kind.name()))
+    })?;
     let proof = account.key_authorization(&challenge.token);
     let _posted = challenges.post(name, &challenge.token, &proof)?;
-    account.post(&challenge.url, Some(&json!({})))?;
+    if challenge.status != "processing" {
+        account.post(&challenge.url, Some(&json!({})))?;
+    }
 
     let settled = await_status(account, url, |now: &Authorization| now.status != "pending")?;
     if settled.status == "valid" {
@@ -92,7 +116,8 @@ fn authorize(account: &mut Account<'_>, url: &str, challenges: &Challenges) -> R
     }
     let problem = settled.challenges.into_iter().find_map(|challenge| challenge.error);
     let (detail, port) = (problem.unwrap_or_default().detail, kind.port());
-    Err(format!("{name} was not validated: {detail} (port {port} of it must lead here)").into())
+    let why = format!("{name} was not validated: {detail} (port {port} of it must lead here)");
+    Err(Setback::refusal(why))
 }
 
 fn await_status<T: serde::de::DeserializeOwned>(
@@ -107,7 +132,10 @@ fn await_status<T: serde::de::DeserializeOwned>(
         if is_settled(&resource) {
             return Ok(resource);
         }
-        sleep(answer.retry_after.unwrap_or_default().clamp(pause, PATIENCE));
+        if let Some(wait) = answer.retry_after.filter(|&wait| wait > PATIENCE) {
+            return Err(Setback { wait: Some(wait), .."the authority needs more time".into() });
+        }
+        sleep(answer.retry_after.unwrap_or_default().max(pause));
         pause = (pause * 2).min(Duration::from_secs(8));
     }
     Err("the authority did not finish within three minutes".into())
