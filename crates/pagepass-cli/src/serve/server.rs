@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::context::{Local, Pools};
+use super::files::Patience;
 use super::listeners::{Listeners, Role};
 use super::process::sandbox::Sandbox;
 use super::process::systemd::Supervisor;
@@ -17,7 +18,6 @@ use super::worker::{Message, Worker};
 use super::{tls, warm};
 use crate::config::Located;
 use crate::failure::{Failure, reason, say};
-use crate::file_system::FileSystem;
 use crate::log::{Backlog, Log};
 use crate::machine::{OPENAT2_REMEDY, try_openat2};
 use crate::metrics::{self, PerWorker};
@@ -248,15 +248,17 @@ fn say_if_untuned(settings: &Settings) {
         ("inotify", inotify.err(), "raise fs.inotify.max_user_instances"),
     ] {
         if let Some(why) = failed.map(|errno| reason(&errno.into())) {
-            say(format_args!("the file cache is off, because {call} fails: {why} ({remedy})"));
+            return say(format_args!(
+                "the file cache is off, because {call} fails: {why} ({remedy})"
+            ));
         }
     }
-    for root in settings.sites.iter().map(|site| &site.root.path) {
-        if let Some(kind) = FileSystem::at(root).filter(|kind| kind.is_remote()) {
-            let root = root.display();
-            say(format_args!(
-                "the file cache is off for {root}: on {kind}, changes raise no event"
-            ));
+    for root in settings.sites.iter().map(|site| &site.root) {
+        // A rename or a mount elsewhere can spoil one try.
+        let is_at_hand = |_| root.open(Patience::Wait).and(root.open(Patience::Never)).is_ok();
+        if !(0..3).any(is_at_hand) {
+            let (path, why) = (root.path.display(), "a file system that may be remote");
+            say(format_args!("the file cache is off for {path}: the way there crosses {why}"));
         }
     }
 }
