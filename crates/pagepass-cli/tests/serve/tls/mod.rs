@@ -1,6 +1,7 @@
 //! HTTPS.
 
 mod acme;
+mod acme_faults;
 mod certificates;
 pub mod client;
 mod kernel;
