@@ -19,6 +19,7 @@ pub enum Class {
     Fuse,
     /// Its files are the kernel's controls, and cannot be replaced.
     Control,
+    /// Taken as remote: Lustre, GPFS and most others that are not listed here are.
     Unknown,
 }
 
@@ -31,6 +32,8 @@ const KNOWN: &[(u32, &str, Class)] = &[
     (0x7371_7368, "squashfs", Class::Disk),
     (0xe0f5_e1e2, "EROFS", Class::Disk),
     (0x9660, "ISO 9660", Class::Disk),
+    (0x4d44, "FAT", Class::Disk),
+    (0x2011_bab0, "exFAT", Class::Disk),
     (0x0102_1994, "tmpfs", Class::Memory),
     (0x8584_58f6, "ramfs", Class::Memory),
     (0x794c_7630, "overlayfs", Class::Layered),
@@ -65,9 +68,10 @@ impl FileSystem {
         self.known().map_or(Class::Unknown, |&(_, _, class)| class)
     }
 
-    /// Whether it is known that files there can change with no inotify event.
+    /// Whether files there may change with no inotify event. That holds for every type that is not
+    /// known to be local, since a wrong "local" loses changes and a wrong "remote" only costs time.
     pub fn is_remote(self) -> bool {
-        matches!(self.class(), Class::Network | Class::Fuse)
+        !matches!(self.class(), Class::Memory | Class::Disk | Class::Layered)
     }
 
     fn known(self) -> Option<&'static (u32, &'static str, Class)> {
@@ -80,6 +84,23 @@ impl fmt::Display for FileSystem {
         match self.known() {
             Some((_, name, _)) => f.write_str(name),
             None => write!(f, "type {:#x}", self.0),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_types_that_are_known_to_be_local_are_not_remote() {
+        let (lustre, gpfs, nfs, procfs) = (0x0bd0_0bd0, 0x4750_4653, 0x6969, 0x9fa0);
+        for magic in [lustre, gpfs, nfs, procfs, 0x1234_5678] {
+            assert!(FileSystem(magic).is_remote(), "{magic:#x}");
+        }
+        let (tmpfs, overlayfs) = (FileSystem(0x0102_1994), FileSystem(0x794c_7630));
+        for local in [FileSystem::EXT4, FileSystem::XFS, tmpfs, overlayfs] {
+            assert!(!local.is_remote(), "{local}");
         }
     }
 }
