@@ -7,6 +7,11 @@ use perf_event::events::Hardware;
 
 use crate::sys::{syscalls, usage};
 
+/// In a shorter measurement, reading the clocks is much of the time.
+const SHORTEST_CHECKED: Duration = Duration::from_micros(50);
+/// A virtual machine can lose its core unseen, but not in most of this many measurements.
+const FEWEST_CHECKED: usize = 5;
+
 /// Counting system calls slows them down, so it gets a turn of its own.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Meter {
@@ -19,8 +24,12 @@ pub enum Meter {
 pub struct Sample {
     pub bytes: u64,
     pub elapsed: Duration,
-    pub user: Duration,
-    pub system: Duration,
+    pub cpu: Duration,
+    /// See [`usage::Usage`].
+    pub sampled_user: Duration,
+    pub sampled_total: Duration,
+    /// For each measurement in which the thread never left its core: CPU time over elapsed time.
+    pub busy_shares: Vec<f64>,
     pub context_switches: u64,
     pub cache_misses: Option<u64>,
     pub syscalls: Option<u64>,
@@ -46,12 +55,17 @@ fn time(work: impl FnOnce() -> io::Result<u64>) -> io::Result<Sample> {
     let (before, start) = (usage::of_thread(), Instant::now());
     let bytes = work()?;
     let (elapsed, after) = (start.elapsed(), usage::of_thread());
+    let (cpu, context_switches) =
+        (after.cpu.saturating_sub(before.cpu), after.context_switches - before.context_switches);
+    let never_waited = context_switches == 0 && elapsed >= SHORTEST_CHECKED;
     Ok(Sample {
         bytes,
         elapsed,
-        user: after.user.saturating_sub(before.user),
-        system: after.system.saturating_sub(before.system),
-        context_switches: after.context_switches - before.context_switches,
+        cpu,
+        sampled_user: after.sampled_user.saturating_sub(before.sampled_user),
+        sampled_total: after.sampled_total.saturating_sub(before.sampled_total),
+        busy_shares: never_waited.then(|| cpu.div_duration_f64(elapsed)).into_iter().collect(),
+        context_switches,
         cache_misses: counter.and_then(|mut counter| counter.read()).ok(),
         ..Sample::default()
     })
@@ -62,11 +76,60 @@ impl Sample {
     pub fn plus(mut self, other: Self) -> Self {
         self.bytes += other.bytes;
         self.elapsed += other.elapsed;
-        self.user += other.user;
-        self.system += other.system;
+        self.cpu += other.cpu;
+        self.sampled_user += other.sampled_user;
+        self.sampled_total += other.sampled_total;
+        self.busy_shares.extend(other.busy_shares);
         self.context_switches += other.context_switches;
         self.cache_misses = self.cache_misses.zip(other.cache_misses).map(|(a, b)| a + b);
         self.round_trips.extend(other.round_trips);
         self
+    }
+
+    /// The part of `cpu` that was spent outside the kernel.
+    pub fn user(&self) -> Duration {
+        let share = self.sampled_user.div_duration_f64(self.sampled_total);
+        self.cpu.mul_f64(if share.is_finite() { share.min(1.0) } else { 0.0 })
+    }
+
+    /// Fails if the CPU time is far from the elapsed time where the two must be the same.
+    pub fn check_clock(&mut self) -> io::Result<()> {
+        self.busy_shares.sort_unstable_by(f64::total_cmp);
+        let count = self.busy_shares.len();
+        match self.busy_shares.get(count / 2).filter(|_| count >= FEWEST_CHECKED) {
+            Some(median) if !(0.5..2.0).contains(median) => Err(io::Error::other(format!(
+                "the CPU clock counted {:.0}% of the time of a thread that never waited, so the \
+                 figures would be wrong (run it on an idle machine, outside any emulator)",
+                median * 100.0
+            ))),
+            _ => Ok(()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cpu_clock_that_misses_most_turns_is_an_error_and_one_lost_turn_is_not() {
+        let check = |shares: &[f64]| {
+            Sample { busy_shares: shares.into(), ..Sample::default() }.check_clock()
+        };
+        assert!(check(&[1.0, 0.02, 1.01, 0.99, 1.0]).is_ok());
+        assert!(check(&[0.0, 0.0, 8.0, 0.0, 0.0]).unwrap_err().to_string().contains("counted 0%"));
+    }
+
+    #[test]
+    fn work_that_is_shorter_than_a_tick_is_counted() {
+        let spin = || {
+            let start = Instant::now();
+            while start.elapsed() < Duration::from_micros(200) {}
+            Ok(1)
+        };
+        let turns = (0..40).map(|_| Meter::Time.measure(spin).unwrap());
+        let mut sum =
+            turns.inspect(|turn| assert!(!turn.cpu.is_zero())).reduce(Sample::plus).unwrap();
+        sum.check_clock().unwrap();
     }
 }

@@ -75,10 +75,15 @@ impl Track {
                 break;
             }
         }
-        for (&method, runner) in methods.iter().zip(runners) {
-            let figures = runner.map(|(counted, timed)| {
-                Figures::new(timed.into_iter().reduce(Sample::plus).unwrap_or_default(), &counted)
-            });
+        for (index, (&method, runner)) in methods.iter().zip(runners).enumerate() {
+            let figures = match runner {
+                Ok((counted, timed)) => {
+                    let mut timed = timed.into_iter().reduce(Sample::plus).unwrap_or_default();
+                    timed.check_clock().map_err(|error| failed(index, error))?;
+                    Ok(Figures::new(timed, &counted))
+                }
+                Err(why) => Err(why),
+            };
             let unsupported = figures.as_ref().err().cloned();
             self.rows.push(Row { job, size, method, figures: figures.ok(), unsupported });
         }

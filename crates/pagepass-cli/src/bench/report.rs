@@ -70,8 +70,8 @@ impl Figures {
         Self {
             bytes_checked: timed.bytes,
             bytes_per_second: timed.bytes as f64 / timed.elapsed.as_secs_f64(),
-            user_seconds_per_gib: per_gib(timed.user.as_secs_f64()),
-            system_seconds_per_gib: per_gib(timed.system.as_secs_f64()),
+            user_seconds_per_gib: per_gib(timed.user().as_secs_f64()),
+            system_seconds_per_gib: per_gib(timed.cpu.saturating_sub(timed.user()).as_secs_f64()),
             syscalls_per_gib: counted
                 .syscalls
                 .map(|calls| calls as f64 * GIB / counted.bytes as f64),
@@ -217,8 +217,8 @@ mod tests {
     #[test]
     fn sendfile_wins_from_the_size_after_its_last_loss() {
         let row = |size, method, millis| {
-            let (elapsed, system) = (Duration::from_millis(millis), Duration::from_millis(100));
-            let timed = Sample { bytes: 1 << 30, elapsed, system, ..Sample::default() };
+            let (elapsed, cpu) = (Duration::from_millis(millis), Duration::from_millis(100));
+            let timed = Sample { bytes: 1 << 30, elapsed, cpu, ..Sample::default() };
             let figures = Some(Figures::new(timed, &Sample::default()));
             Row { job: Job::Send, size, method, figures, unsupported: None }
         };
