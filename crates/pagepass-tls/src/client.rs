@@ -1,3 +1,5 @@
+mod leaf;
+
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
@@ -5,13 +7,17 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{Resumption, UnbufferedClientConnection};
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{
+    WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature,
+    verify_tls13_signature_with_raw_key,
+};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
 };
 
+use self::leaf::Leaf;
 use crate::identity::pem::Contents;
 use crate::identity::sha256;
 use crate::identity::validity::validity;
@@ -117,6 +123,15 @@ struct Verifier {
     algorithms: WebPkiSupportedAlgorithms,
 }
 
+impl Verifier {
+    /// `Some` if the user has named this very certificate.
+    fn own(&self, leaf: &CertificateDer<'_>) -> Result<Option<Leaf>, CertificateError> {
+        let is_own =
+            matches!(&self.trust, Trust::Authorities { leaves, .. } if leaves.contains(leaf));
+        is_own.then(|| Leaf::parse(leaf)).transpose()
+    }
+}
+
 impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
         &self,
@@ -126,21 +141,25 @@ impl ServerCertVerifier for Verifier {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
+        if let Some(own) = self.own(leaf)? {
+            check_dates(leaf, now)?;
+            if own.has_alt_names {
+                rustls::client::verify_server_name(&ParsedCertificate::try_from(leaf)?, name)?;
+            } else if !own.has_common_name(name) {
+                return Err(CertificateError::NotValidForName.into());
+            }
+            return Ok(ServerCertVerified::assertion());
+        }
         match &self.trust {
-            Trust::Authorities { roots, leaves } => {
-                let parsed = ParsedCertificate::try_from(leaf)?;
-                if leaves.contains(leaf) {
-                    check_dates(leaf, now)?;
-                } else {
-                    let all = self.algorithms.all;
-                    rustls::client::verify_server_cert_signed_by_trust_anchor(
-                        &parsed,
-                        roots,
-                        intermediates,
-                        now,
-                        all,
-                    )?;
-                }
+            Trust::Authorities { roots, .. } => {
+                let (parsed, all) = (ParsedCertificate::try_from(leaf)?, self.algorithms.all);
+                rustls::client::verify_server_cert_signed_by_trust_anchor(
+                    &parsed,
+                    roots,
+                    intermediates,
+                    now,
+                    all,
+                )?;
                 rustls::client::verify_server_name(&parsed, name)?;
             }
             Trust::Fingerprint(pinned) if sha256(leaf) != *pinned => {
@@ -157,7 +176,11 @@ impl ServerCertVerifier for Verifier {
         leaf: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls12_signature(message, leaf, signed, &self.algorithms)
+        match self.own(leaf)? {
+            Some(own) => (own.verify_tls12_signature(message, signed, &self.algorithms))
+                .map(|()| HandshakeSignatureValid::assertion()),
+            None => verify_tls12_signature(message, leaf, signed, &self.algorithms),
+        }
     }
 
     fn verify_tls13_signature(
@@ -166,7 +189,12 @@ impl ServerCertVerifier for Verifier {
         leaf: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls13_signature(message, leaf, signed, &self.algorithms)
+        match self.own(leaf)? {
+            Some(own) => {
+                verify_tls13_signature_with_raw_key(message, own.key(), signed, &self.algorithms)
+            }
+            None => verify_tls13_signature(message, leaf, signed, &self.algorithms),
+        }
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

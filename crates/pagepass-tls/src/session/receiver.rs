@@ -15,6 +15,7 @@ use crate::sys::{self, Direction};
 use crate::{Version, kernel};
 
 /// Handshake message types.
+const HELLO_REQUEST: u8 = 0;
 const NEW_SESSION_TICKET: u8 = 4;
 pub(super) const KEY_UPDATE: u8 = 24;
 
@@ -224,13 +225,14 @@ impl Receiver {
         self.empty_records += u8::from(begun.is_empty());
         let mut message = mem::take(&mut self.message.1);
         message.extend_from_slice(plain);
+        let is_tls13 = self.keys.version == Version::Tls13;
         let rest = match kind {
             DATA => &[],
             ALERT => self.on_alert(&message)?,
-            HANDSHAKE if self.keys.version == Version::Tls13 && !plain.is_empty() => {
+            HANDSHAKE if (is_tls13 || self.schedule.is_client()) && !plain.is_empty() => {
                 self.on_handshake(socket, &message)?
             }
-            // That includes renegotiation in TLS 1.2.
+            // That includes a client's renegotiation in TLS 1.2.
             _ => return Err(self.refuse(AlertDescription::UnexpectedMessage)),
         };
         if !rest.is_empty() {
@@ -270,6 +272,11 @@ impl Receiver {
             }
             let Some((body, rest)) = rest.split_at_checked(len) else { break };
             match (kind, body) {
+                // A client that will not renegotiate may ignore it (RFC 5246, section 7.4.1.1).
+                (HELLO_REQUEST, []) if self.keys.version == Version::Tls12 => {}
+                _ if self.keys.version == Version::Tls12 => {
+                    return Err(self.refuse(AlertDescription::UnexpectedMessage));
+                }
                 // Nothing may follow it under the old key (RFC 8446, section 5.1).
                 (KEY_UPDATE, &[requested @ (0 | 1)]) if rest.is_empty() => {
                     self.keys = self.schedule.next_receive_keys()?;

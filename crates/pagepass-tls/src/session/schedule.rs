@@ -46,6 +46,10 @@ impl Schedule {
         next.and_then(|next| Keys::new(Version::Tls13, next)).map_err(invalid)
     }
 
+    pub fn is_client(&self) -> bool {
+        matches!(*self.lock(), Secrets::Client(_))
+    }
+
     /// Keeps a ticket for resumption. Returns whether it was one that the peer may send.
     pub fn store_ticket(&self, ticket: &[u8]) -> bool {
         match &mut *self.lock() {
