@@ -15,6 +15,7 @@ pub struct Decoder {
     size: u64,
     /// Bytes of the current size line, or of all trailers.
     seen: usize,
+    is_lenient: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -45,8 +46,14 @@ pub enum Next {
 }
 
 impl Decoder {
-    /// Consumes framing from the front of `input`. Lines must end in CRLF: a bare LF is what
-    /// request smuggling is made of.
+    /// A decoder that also takes what some servers send: blanks after a size, and a bare LF as the
+    /// end of a line. Never use it for a request, which another reader may have framed differently.
+    pub fn for_response() -> Self {
+        Self { is_lenient: true, ..Self::default() }
+    }
+
+    /// Consumes framing from the front of `input`. By default, lines must end in CRLF: a bare LF is
+    /// what request smuggling is made of.
     pub fn decode(&mut self, input: &mut &[u8]) -> Result<Next, Refusal> {
         use State::*;
         while let Some(&byte) = input.split_off_first() {
@@ -56,6 +63,15 @@ impl Decoder {
                 return Err(bad("a chunk's size line is over 4 KiB, or the trailers over 32 KiB"));
             }
             let is_text = byte == b'\t' || !byte.is_ascii_control();
+            if self.is_lenient && byte == b'\n' {
+                self.state = match self.state {
+                    Digits | AfterDigits | Extension => SizeLf,
+                    DataCr => DataLf,
+                    TrailerStart => LastLf,
+                    Trailer => TrailerLf,
+                    state => state,
+                };
+            }
             self.state = match (self.state, byte, char::from(byte).to_digit(16)) {
                 (FirstDigit | Digits, _, Some(digit)) if self.size >> 59 == 0 => {
                     self.size = self.size << 4 | u64::from(digit);
@@ -64,11 +80,12 @@ impl Decoder {
                 (Digits | AfterDigits, b' ' | b'\t', _) => AfterDigits,
                 (Digits | AfterDigits, b';', _) => Extension,
                 (Digits | Extension, b'\r', _) => SizeLf,
+                (AfterDigits, b'\r', _) if self.is_lenient => SizeLf,
                 (Extension, ..) if is_text => Extension,
                 (SizeLf, b'\n', _) if self.size == 0 => TrailerStart,
                 (SizeLf, b'\n', _) => {
                     let size = self.size;
-                    *self = Self { state: DataCr, size: 0, seen: 0 };
+                    *self = Self { state: DataCr, size: 0, seen: 0, ..*self };
                     return Ok(Next::Data(size));
                 }
                 (DataCr, b'\r', _) => DataLf,

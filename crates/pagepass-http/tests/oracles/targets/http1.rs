@@ -67,8 +67,12 @@ fn check_head(text: &[u8], head: &Head<'_>) -> Framing {
 
 /// The length of the encoded body, if it is whole and valid.
 fn check_chunked(input: &[u8]) -> Option<usize> {
-    let decoded = decode_chunked(input, usize::MAX);
-    assert_eq!(decode_chunked(input, 1), decoded);
+    let [decoded, lenient] = [Decoder::default, Decoder::for_response].map(|new| {
+        let decoded = decode_chunked(new(), input, usize::MAX);
+        assert_eq!(decode_chunked(new(), input, 1), decoded);
+        decoded
+    });
+    assert!(decoded.is_none() || lenient == decoded);
     // The model knows nothing of the limits on long lines.
     if decoded.is_some() || input.len() < 4096 {
         assert_eq!(chunked_model(input), decoded);
@@ -76,8 +80,12 @@ fn check_chunked(input: &[u8]) -> Option<usize> {
     decoded.map(|(_, len)| len)
 }
 
-fn decode_chunked(input: &[u8], piece_len: usize) -> Option<(Vec<u8>, usize)> {
-    let (mut decoder, mut data, mut at) = (Decoder::default(), Vec::new(), 0);
+fn decode_chunked(
+    mut decoder: Decoder,
+    input: &[u8],
+    piece_len: usize,
+) -> Option<(Vec<u8>, usize)> {
+    let (mut data, mut at) = (Vec::new(), 0);
     while at < input.len() {
         let mut piece = &input[at..][..piece_len.min(input.len() - at)];
         at += piece.len();
