@@ -20,6 +20,18 @@ pub struct Cli {
     pub command: Command,
 }
 
+impl Cli {
+    /// Parses this process's arguments. For help and for wrong usage, it prints and exits.
+    pub fn read() -> Self {
+        match Self::parse() {
+            Self { command: Command::Copy(args) } if args.wants_help() => {
+                Self::parse_from(["pagepass", "copy", "--help"])
+            }
+            cli => cli,
+        }
+    }
+}
+
 #[derive(Subcommand)]
 pub enum Command {
     /// Serve a directory over HTTP

@@ -34,12 +34,14 @@ mod write;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
 use self::cli::{Cli, Command};
 
 fn main() -> ExitCode {
-    let result = match Cli::parse().command {
+    let command = Cli::read().command;
+    if matches!(command, Command::Copy(_) | Command::Doctor(_) | Command::Bench(_)) {
+        stop_on_signals_as_init();
+    }
+    let result = match command {
         Command::Serve(args) => serve::run(*args),
         Command::Relay(args) => relay::run(*args),
         Command::Copy(args) => copy::run(*args),
@@ -52,4 +54,16 @@ fn main() -> ExitCode {
         Command::Man { directory } => manual::man_pages(&directory),
     };
     result.map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)
+}
+
+/// The kernel spares PID 1, which a container's command is, every signal that it does not catch.
+fn stop_on_signals_as_init() {
+    use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+    if std::process::id() == 1 {
+        for signal in [SIGHUP, SIGINT, SIGTERM] {
+            let always = std::sync::Arc::new(true.into());
+            signal_hook::flag::register_conditional_shutdown(signal, 128 + signal, always)
+                .expect("these signals can be caught");
+        }
+    }
 }

@@ -10,7 +10,9 @@ use std::sync::Mutex;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
-use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressDrawTarget, ProgressState};
+use indicatif::{
+    FormattedDuration, HumanBytes, HumanCount, ProgressBar, ProgressDrawTarget, ProgressState,
+};
 use indicatif::{ProgressStyle, TermLike};
 
 /// Runs `work`, and meanwhile calls `tick` on another thread once every `interval`.
@@ -55,7 +57,7 @@ impl Layout {
         Self { count: true, timer: true, rate: true, bar: true, eta: true, ..Self::default() }
     }
 
-    fn style(&self, has_total: bool) -> ProgressStyle {
+    fn style(&self, has_total: bool, speed: &ProgressBar) -> ProgressStyle {
         let parts = [
             (self.name.is_some(), "{prefix}:"),
             (self.count, "{count}"),
@@ -63,30 +65,37 @@ impl Layout {
             (self.rate, "[{rate}/s]"),
             (self.average, "[average {average}/s]"),
             (self.bar && has_total, "[{wide_bar}] {percent:>3}%"),
-            (self.eta && has_total, "ETA {eta_precise}"),
+            (self.eta && has_total, "ETA {left}"),
             (true, "{msg}"),
         ];
         let shown: Vec<_> = parts.iter().filter(|(on, _)| *on).map(|(_, part)| *part).collect();
         let lines = self.lines;
-        let amount = |value: fn(&ProgressState) -> f64| {
+        let amount = |value: fn(&ProgressState, &ProgressBar) -> f64| {
+            let speed = speed.clone();
             move |state: &ProgressState, out: &mut dyn fmt::Write| {
-                let _ = match value(state) as u64 {
+                let _ = match value(state, &speed) as u64 {
                     count if lines => write!(out, "{} lines", HumanCount(count)),
                     bytes => write!(out, "{}", HumanBytes(bytes)),
                 };
             }
         };
+        let left = FormattedDuration(speed.eta()).to_string();
         let template = ProgressStyle::with_template(&shown.join(" "));
         (template.expect("the parts above are valid").progress_chars("=> "))
-            .with_key("count", amount(|state| state.pos() as f64))
-            .with_key("rate", amount(ProgressState::per_sec))
-            .with_key("average", amount(|s| s.pos() as f64 / s.elapsed().as_secs_f64()))
+            .with_key("count", amount(|state, _| state.pos() as f64))
+            .with_key("rate", amount(|_, speed| speed.per_sec()))
+            .with_key("average", amount(|_, s| s.position() as f64 / s.elapsed().as_secs_f64()))
+            .with_key("left", move |_: &ProgressState, out: &mut dyn fmt::Write| {
+                let _ = out.write_str(&left);
+            })
     }
 }
 
 /// A line that is redrawn in place. It appears with the first [`show`](Self::show).
 pub struct Bar {
     bar: ProgressBar,
+    /// Never drawn. It follows only what really moves, and gives the rates and the time left.
+    speed: ProgressBar,
     layout: Layout,
     row: Mutex<Option<Row>>,
 }
@@ -97,11 +106,20 @@ impl Bar {
         let bar = ProgressBar::with_draw_target(None, ProgressDrawTarget::hidden());
         let name = layout.name.as_deref().unwrap_or_default().replace(char::is_control, "?");
         let row = Mutex::new(layout.shares_terminal.then(Row::claim).flatten());
-        Self { bar: bar.with_prefix(name), layout, row }
+        Self { bar: bar.with_prefix(name), speed: ProgressBar::hidden(), layout, row }
     }
 
     pub fn show(&self, position: u64, total: Option<u64>, note: &str) {
-        self.bar.set_style(self.layout.style(total.is_some()));
+        self.show_moved(position, position, total, note);
+    }
+
+    /// For work of which only `moved` took time, since the rest was skipped or done earlier.
+    pub fn show_moved(&self, position: u64, moved: u64, total: Option<u64>, note: &str) {
+        self.speed.update(|state| {
+            state.set_pos(moved);
+            state.set_len(moved.saturating_add(total.unwrap_or(0).saturating_sub(position)));
+        });
+        self.bar.set_style(self.layout.style(total.is_some(), &self.speed));
         self.bar.update(|state| {
             state.set_pos(position);
             state.set_len(total.unwrap_or(u64::MAX).max(position));
@@ -122,6 +140,7 @@ impl Bar {
     /// Leaves the line as it stands, if it ever appeared.
     pub fn finish(&self) {
         if !self.bar.is_hidden() {
+            self.speed.abandon();
             self.bar.abandon();
             let rows = self.row.lock().unwrap().take().map_or(1, Row::release);
             let _ = io::stderr().write_all("\n".repeat(rows).as_bytes());

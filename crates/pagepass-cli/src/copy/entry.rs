@@ -87,6 +87,11 @@ impl Meta {
         (self.id, self.size, self.modified) != (earlier.id, earlier.size, earlier.modified)
             || (self.changed != earlier.changed && self.links == earlier.links)
     }
+
+    /// Whether this is the same regular file as `earlier`, and longer.
+    pub fn grew_since(&self, earlier: &Self) -> bool {
+        self.id == earlier.id && self.kind().is_file() && self.size > earlier.size
+    }
 }
 
 impl From<Stat> for Meta {

@@ -33,7 +33,7 @@ impl Fault {
         let cause = cause.into();
         let remedy = match Errno::from_io_error(&cause) {
             Some(Errno::MFILE) => Some("raise `ulimit -Hn`: each level of a tree takes two"),
-            Some(Errno::NOSPC | Errno::DQUOT) => Some("an old file stays until the new one fits"),
+            Some(Errno::NOSPC | Errno::DQUOT) => Some("make room there"),
             _ => None,
         };
         Self { side, action, cause, remedy }
@@ -57,6 +57,13 @@ impl Fault {
 
     pub fn is(&self, errno: Errno) -> bool {
         Errno::from_io_error(&self.cause) == Some(errno)
+    }
+
+    /// Whether the file system does not do such a thing, or not for this user.
+    pub fn is_refusal(&self) -> bool {
+        [Errno::PERM, Errno::ACCESS, Errno::OPNOTSUPP, Errno::NOSYS, Errno::INVAL]
+            .into_iter()
+            .any(|errno| self.is(errno))
     }
 
     pub fn at(self, path: &Path) -> Failure {

@@ -89,6 +89,25 @@ pub fn or_dot(path: &Path) -> &Path {
     if path.as_os_str().is_empty() { Path::new(".") } else { path }
 }
 
+/// What to say if a source ends in a slash, which means more to rsync than to cp. `directory` and
+/// `rename` are those of the [`Landing`].
+pub fn slash_notice(
+    sources: &[PathBuf],
+    directory: &Path,
+    rename: Option<&CStr>,
+) -> Option<String> {
+    let has_slash = |path: &&PathBuf| path.as_os_str().as_bytes().ends_with(b"/");
+    let source = sources.iter().filter(has_slash).find(|path| split(path).1 != ".")?;
+    let (copy, source) = (directory.join(split(source).1), source.display());
+    rename.is_none().then(|| {
+        format!(
+            "'{source}' becomes '{}', as in cp; rsync would copy only its contents (for that, write \
+             '{source}.'; without the slash there is no notice)",
+            copy.display()
+        )
+    })
+}
+
 /// The operands' names, in rounds that must run one after the other. No two in a round can land
 /// on the same path.
 pub fn rounds(sources: &[PathBuf], rename: Option<&CStr>) -> Vec<Vec<Name>> {

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use pagepass::Method;
 use rustix::fs::OFlags;
 
-use super::args::Operands;
-use super::data::{Engine, Mover, Source};
+use super::data::{Engine, Mover, Source, TINY};
 use super::entry::{Entry, FileId, Meta};
-use super::fault::{Fault, Result};
-use super::landing::{Landing, open_directory, rounds};
+use super::fault::{Blame, Fault, Result};
+use super::landing::{Landing, open_directory, rounds, slash_notice};
+use super::operands::Operands;
 use super::options::Follow;
 use super::report::{Console, Way};
 use super::target::{Dir, Origin, Slot, Target};
@@ -34,6 +34,8 @@ pub fn copy(
     let (Engine { options, report, .. }, sources) = (engine, &operands.sources);
     let landing = Landing::find(&operands.destination, operands.aim)?;
     let rounds = rounds(sources, landing.rename.as_deref());
+    let notice = slash_notice(sources, &landing.path, landing.rename.as_deref());
+    notice.into_iter().filter(|_| options.recursive).for_each(|notice| report.notice(notice));
     let root = Target::open(landing, sources, Origin::Local, options.clone(), report.clone())?;
     let sink = Local { engine, enclosing: enclosing(root.fd()) };
     let walk = Walk {
@@ -49,7 +51,7 @@ pub fn copy(
     };
     let found = console.is_watched().then_some(|total| console.set_total(total));
     while_adding(sources, options, exclude, found, || {
-        console.watch(|| report.counts.position(), work)
+        console.watch(&report.counts, || report.counts.position(), work)
     });
     Ok(())
 }
@@ -109,22 +111,35 @@ impl Sink for Local<'_> {
         entry: &Entry,
         opened: Option<OwnedFd>,
     ) -> Result<()> {
-        if let Some(fd) = opened.as_ref().filter(|_| at.dir.takes_whole(entry))
-            && let Some(bytes) =
-                mover.read_tiny(self.engine, fd.as_fd(), &entry.meta, at.dir.device())
+        let mut meta = entry.meta;
+        if let Some(fd) = opened.as_ref().filter(|_| meta.size <= TINY && at.dir.takes_whole(entry))
         {
-            let way = Way::By(Method::ReadWrite);
-            at.dir.write_whole(entry, bytes)?;
-            self.engine.report.counts.add_files(way, (!bytes.is_empty()).into());
-            self.engine.moved(way, bytes.len() as u64);
+            if let Some(bytes) = mover.read_tiny(self.engine, fd.as_fd(), &meta, at.dir.device()) {
+                let way = Way::By(Method::ReadWrite);
+                at.dir.write_whole(entry, bytes)?;
+                self.engine.report.counts.add_files(way, (!bytes.is_empty()).into());
+                self.engine.moved(way, bytes.len() as u64);
+                return Ok(());
+            }
+            // It may just have been rewritten, and must not be cut to its old length.
+            meta = Meta { mode: meta.mode, ..Meta::of(fd).or_source("read")? };
+        }
+        let entry = if meta == entry.meta { entry } else { &Entry { meta, ..entry.clone() } };
+        let Some(mut slot) = mover.admit(self.engine, &at.dir, entry)? else { return Ok(()) };
+        // Opening a FIFO would wait for its writer.
+        if self.engine.options.dry_run && !meta.kind().is_file() {
+            slot.pretend();
             return Ok(());
         }
-        let Some(mut slot) = at.dir.admit(entry)? else { return Ok(()) };
-        let fd = opened.map_or_else(|| at.open(&entry.name, entry.meta.kind()), Ok)?;
-        let source = Source::new(fd, entry.meta, self.engine);
+        let fd = opened.map_or_else(|| at.open(&entry.name, meta.kind()), Ok)?;
+        let source = Source::new(fd, meta, self.engine);
         if source.len.is_some() && slot.was_finished() {
             let Some(differing) = self.keep(mover, slot, &source)? else { return Ok(()) };
             slot = differing;
+        }
+        if self.engine.options.dry_run {
+            slot.pretend();
+            return Ok(());
         }
         let resumable = source.len.is_some() && !Mover::hashes_in_flight(self.engine, &source);
         let incoming = slot.create(resumable)?;

@@ -11,9 +11,11 @@ mod entry;
 mod fault;
 mod landing;
 mod local;
+mod operands;
 mod options;
 mod remote;
 mod report;
+mod retry;
 mod target;
 mod total;
 mod walk;
@@ -24,6 +26,7 @@ use std::sync::Arc;
 pub use args::Args;
 
 use self::data::Engine;
+use self::operands::Kind;
 use self::report::{Console, Report};
 use self::walk::Exclude;
 use crate::failure::Failure;
@@ -35,23 +38,27 @@ pub fn run(args: Args) -> Result<(), Failure> {
         return remote::far::run();
     }
     let (operands, options) = (args.operands()?, Arc::new(args.options()?));
+    let are_urls = operands.are_urls()?;
+    let route = if are_urls { None } else { remote::Route::of(&operands)? };
+    args.check_kind(match route {
+        Some(_) => Kind::Remote,
+        None if are_urls => Kind::Download,
+        None => Kind::Local,
+    })?;
     let exclude = Exclude::new(&options.exclude)?;
     let console = Arc::new(Console::new(&args)?);
     let report = Report::new(&options, console.clone());
+    args.notices().for_each(|notice| report.notice(notice));
     let engine = Engine::new(options, report);
     let mut extra = serde_json::Map::new();
-    let is_download = download::is_asked(&operands, &args.download)?;
-    let route = if is_download { None } else { remote::Route::of(&operands)? };
-    if let Some(route) = route {
-        extra = remote::run(&args.remote, &route, &engine, &exclude, &console)?;
-    } else if args.remote.rdma == Some(options::When::Always) {
-        return Err(
-            Failure::usage("--rdma needs another machine").remedy("write one end as HOST:PATH")
-        );
-    } else if is_download {
-        download::run(&args.download, &operands, &engine, &console)?;
-    } else {
-        local::copy(&operands, &engine, &exclude, &console)?;
+    match route {
+        Some(route) => {
+            extra = remote::run(&args.remote, &args.retry, route, &engine, &exclude, &console)?;
+        }
+        None if are_urls => {
+            download::run(&args.download, &args.retry, &operands, &engine, &console)?;
+        }
+        None => local::copy(&operands, &engine, &exclude, &console)?,
     }
     console.conclude(&engine.report, extra)
 }

@@ -4,6 +4,8 @@ use clap::ValueEnum;
 use pagepass::Method;
 use serde::{Deserialize, Serialize};
 
+use super::entry::Entry;
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Options {
@@ -17,7 +19,7 @@ pub struct Options {
     pub inplace: bool,
     pub reflink: When,
     pub sparse: When,
-    /// Where the ladder starts.
+    /// The method to try first.
     #[serde(with = "method_name")]
     pub method: Option<Method>,
     pub direct: bool,
@@ -46,9 +48,20 @@ impl Options {
 
     /// The settings that shape the result. Work done under others is not resumed.
     pub fn shape(&self) -> [u8; 8] {
-        let Preserve { mode, owner, times, links, xattrs } = self.preserve;
-        let flags = [self.may_share_blocks(), self.direct, mode, owner, times, links, xattrs];
-        std::array::from_fn(|index| flags.get(index).map_or(self.sparse as u8, |&on| on.into()))
+        let Preserve { mode, default_mode, owner, times, links, xattrs } = self.preserve;
+        let [shares, direct, owner, times, links, xattrs] =
+            [self.may_share_blocks(), self.direct, owner, times, links, xattrs].map(u8::from);
+        let mode = if default_mode { 2 } else { mode.into() };
+        [shares, direct, mode, owner, times, links, xattrs, self.sparse as u8]
+    }
+
+    /// Whether the copy of `entry` may have to share its file with another name. A symbolic link
+    /// that is followed is one more name, which the link count does not show.
+    pub fn may_link(&self, entry: &Entry) -> bool {
+        self.preserve.links
+            && (entry.meta.links > 1
+                || self.follow == Follow::Always
+                || (self.follow == Follow::Operands && entry.name.operand.is_some()))
     }
 }
 
@@ -79,9 +92,12 @@ pub enum When {
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Preserve {
     /// With ACLs.
     pub mode: bool,
+    /// `--no-preserve=mode`: only the umask decides, where the source's mode would too.
+    pub default_mode: bool,
     pub owner: bool,
     pub times: bool,
     pub links: bool,

@@ -17,6 +17,13 @@ pub fn is_acl(name: &CStr) -> bool {
     [ACCESS_ACL, DEFAULT_ACL].contains(&name)
 }
 
+/// Whether a copy that keeps all attributes should lose this one if its source lacks it. The others
+/// belong to the destination's system, as an SELinux label does.
+pub fn follows_source(name: &CStr) -> bool {
+    let prefixes: [&[u8]; 3] = [b"user.", b"trusted.", b"security.capability"];
+    prefixes.iter().any(|prefix| name.to_bytes().starts_with(prefix))
+}
+
 /// A short path to `name` in `dir`, however deep that is, for calls that have no `at` form.
 pub fn path_through(dir: BorrowedFd<'_>, name: &CStr) -> PathBuf {
     if dir.as_raw_fd() == CWD.as_raw_fd() {

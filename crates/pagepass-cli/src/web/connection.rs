@@ -7,7 +7,7 @@ use std::time::Duration;
 use pagepass_tls::{Client, Session};
 use rustls::CertificateError;
 
-use super::{Url, invalid};
+use super::{Untrusted, Url, invalid};
 use crate::failure::reason;
 
 /// What an address gets before the next is tried. Longer, and a broken IPv6 route would be felt.
@@ -32,7 +32,7 @@ impl Connection {
             let why = error.to_string();
             let why = why.rsplit(": ").next().unwrap_or_default().to_lowercase();
             let message = format!("{} does not resolve: {why}", url.host());
-            if why.contains("temporary") { io::Error::other(message) } else { invalid(message) }
+            io::Error::new(io::ErrorKind::NotFound, message)
         })?;
         let socket = connect(addresses.collect(), patience).map_err(|error| {
             io::Error::new(error.kind(), format!("{}: {}", url.host_and_port(), reason(&error)))
@@ -148,10 +148,7 @@ fn explain(error: io::Error) -> io::Error {
             CertificateError::UnknownIssuer
             | CertificateError::BadSignature
             | CertificateError::Other(_),
-        )) => io::Error::new(
-            io::ErrorKind::PermissionDenied,
-            "no trusted authority has signed the server's certificate",
-        ),
+        )) => io::Error::new(io::ErrorKind::PermissionDenied, Untrusted),
         _ => error,
     }
 }

@@ -2,6 +2,8 @@
 //! reach the socket to splice from it.
 
 mod connection;
+mod cookies;
+mod error;
 mod proxy;
 mod response;
 mod url;
@@ -14,6 +16,8 @@ use pagepass_http::field;
 use pagepass_tls::Client;
 
 pub use connection::Connection;
+pub use cookies::Cookies;
+pub use error::{Busy, Untrusted, cause};
 use proxy::Proxies;
 pub use response::Response;
 pub use url::Url;
@@ -92,6 +96,9 @@ impl Agent {
                 &[head("CONNECT", &far_end, &far_end, proxy), b"\r\n".into()].concat(),
             )?;
             let response = Response::read(connection, "CONNECT")?;
+            if let Some(busy) = response.busy("the proxy") {
+                return Err(io::Error::other(busy));
+            }
             let refusal = format!("the proxy answered {}", response.status_line());
             connection = response.into_tunnel().ok_or_else(|| invalid(refusal))?;
         }

@@ -2,13 +2,13 @@
 
 use std::io::{self, Read};
 use std::net::TcpStream;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, UNIX_EPOCH};
 
 use pagepass_http::chunked::{Decoder, Next};
 use pagepass_http::field;
 
 use super::connection::{Connection, hung_up};
-use super::invalid;
+use super::{Busy, invalid};
 
 const MAX_HEAD: usize = 256 << 10;
 const MAX_FIELDS: usize = 1000;
@@ -55,6 +55,9 @@ impl Response {
             let mut head = httparse::Response::new(&mut fields);
             let parsed = httparse::ParserConfig::default()
                 .allow_obsolete_multiline_headers_in_responses(true)
+                .allow_spaces_after_header_name_in_responses(true)
+                .allow_multiple_spaces_in_response_status_delimiters(true)
+                .ignore_invalid_headers_in_responses(true)
                 .parse_response(&mut head, &connection.ahead)
                 .map_err(|error| invalid(format!("the server's answer is not HTTP/1: {error}")))?;
             let httparse::Status::Complete(len) = parsed else {
@@ -76,11 +79,12 @@ impl Response {
 
     /// RFC 9112, section 6.3.
     fn find_framing(&mut self) -> io::Result<()> {
-        let codings: Vec<_> = self.members("Transfer-Encoding").collect();
+        let is_coding = |name: &&[u8]| !name.eq_ignore_ascii_case(b"identity");
+        let codings: Vec<_> = self.members("Transfer-Encoding").filter(is_coding).collect();
         let lengths: Vec<_> = self.members("Content-Length").map(field::number).collect();
         (self.framing, self.span) = match (&codings[..], &lengths[..]) {
             ([coding], _) if coding.eq_ignore_ascii_case(b"chunked") => {
-                (Framing::Chunked(Decoder::default()), 0)
+                (Framing::Chunked(Decoder::for_response()), 0)
             }
             ([_, ..], _) => return Err(invalid("the server uses an unknown transfer coding")),
             ([], []) => (Framing::UntilClose, u64::MAX),
@@ -109,7 +113,7 @@ impl Response {
         str::from_utf8(self.bytes(name)?).ok().filter(|text| !text.contains(char::is_control))
     }
 
-    fn all(&self, name: &str) -> impl Iterator<Item = &[u8]> {
+    pub(super) fn all(&self, name: &str) -> impl Iterator<Item = &[u8]> {
         let named = self.fields.iter().filter(move |(found, _)| found.eq_ignore_ascii_case(name));
         named.map(|(_, value)| value.trim_ascii())
     }
@@ -118,13 +122,49 @@ impl Response {
         self.all(name).flat_map(field::members)
     }
 
-    /// How long the server asks us to wait.
+    /// What `Retry-After` says.
     pub fn retry_after(&self) -> Option<Duration> {
         let value = self.bytes("Retry-After")?;
-        let until = || UNIX_EPOCH.checked_add(Duration::from_secs(field::date(value)?));
-        field::number(value)
-            .map(Duration::from_secs)
-            .or_else(|| until()?.duration_since(SystemTime::now()).ok())
+        let seconds =
+            field::number(value).or_else(|| Some(self.seconds_until(field::date(value)?)));
+        seconds.map(Duration::from_secs)
+    }
+
+    /// By the server's clock if it tells the time, since ours may differ.
+    fn seconds_until(&self, time: u64) -> u64 {
+        let ours = || UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        time.saturating_sub(self.bytes("Date").and_then(field::date).unwrap_or_else(ours))
+    }
+
+    /// How long until a used-up quota is renewed.
+    fn rate_limit_reset(&self) -> Option<Duration> {
+        /// A larger number is a time since 1970, as GitHub sends it.
+        const LONGEST_DELAY: u64 = 1_000_000_000;
+        // The IETF's draft and Hugging Face: `"name";r=0;t=20` for each quota.
+        let quota = |member: &[u8]| {
+            let parameters = || member.split(|&byte| byte == b';').map(<[u8]>::trim_ascii);
+            let get = |name| parameters().find_map(|text| field::number(field::after(name, text)?));
+            Some((get("r=").unwrap_or(0) == 0, get("t=").or_else(|| get("reset="))?))
+        };
+        let listed = self.members("RateLimit").filter_map(quota).max().map(|(_, seconds)| seconds);
+        let single = |name| field::number(self.bytes(name)?);
+        let reset =
+            listed.or_else(|| single("RateLimit-Reset")).or_else(|| single("X-RateLimit-Reset"))?;
+        let seconds = if reset > LONGEST_DELAY { self.seconds_until(reset) } else { reset };
+        Some(Duration::from_secs(seconds))
+    }
+
+    /// `Some` if this says to try again later. `who` sent it.
+    pub fn busy(&self, who: &str) -> Option<Busy> {
+        let is_used_up = self.bytes("X-RateLimit-Remaining") == Some(b"0");
+        let wait = match self.status {
+            429 => self.retry_after().or_else(|| self.rate_limit_reset()),
+            408 | 425 | 500 | 502..=504 | 520..=524 => self.retry_after(),
+            // GitHub's way to say 429.
+            403 => Some(self.retry_after().or(self.rate_limit_reset().filter(|_| is_used_up))?),
+            _ => return None,
+        };
+        Some(Busy { message: format!("{who} answered {}", self.status_line()), wait })
     }
 
     /// What is left of the body, if the server has said how long it is.

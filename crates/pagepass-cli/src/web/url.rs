@@ -87,6 +87,16 @@ impl Url {
         (self.https, &self.host, self.port) == (other.https, &other.host, other.port)
     }
 
+    /// Whether this is the server of `typed`, or the same reached by HTTPS instead of HTTP.
+    pub fn may_get_secrets_of(&self, typed: &Self) -> bool {
+        let is_upgrade = (typed.https, typed.port, self.https, self.port) == (false, 80, true, 443);
+        self.same_origin(typed) || (is_upgrade && self.host == typed.host)
+    }
+
+    pub fn path(&self) -> &str {
+        self.target.split('?').next().unwrap_or_default()
+    }
+
     /// The path and the query.
     pub fn target(&self) -> &str {
         &self.target

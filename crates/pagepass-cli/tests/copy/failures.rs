@@ -1,9 +1,10 @@
-//! Full disks, bad files, and sources that do not stand still.
+//! Full disks, bad files, and sources that change.
 
 use std::os::unix::fs::FileExt;
 
 use pagepass_testkit::{Daemon, assert_same, bytes, eventually, need, skip};
 
+use crate::network::{both_ways, scene_with};
 use crate::scene::{MIB, Scene};
 
 #[test]
@@ -89,8 +90,11 @@ fn thaw(mut copy: Daemon) -> (Option<i32>, Daemon) {
 
 #[test]
 fn a_source_that_changes_is_reported_and_not_published() {
-    for change in ["truncate -s 1K f", "echo more >> f", "touch -r f t; echo x 1<> f; touch -r t f"]
-    {
+    for change in [
+        "truncate -s 1K f",
+        "echo x 1<> f; echo more >> f",
+        "touch -r f t; echo x 1<> f; touch -r t f",
+    ] {
         let scene = Scene::new();
         scene.write("f", bytes(3, 6 * MIB));
         scene.write("to/f", "old");
@@ -102,6 +106,45 @@ fn a_source_that_changes_is_reported_and_not_published() {
             (code, scene.list("to"), scene.read("to/f")),
             (Some(1), "f".into(), b"old".into())
         );
+    }
+}
+
+#[test]
+fn a_file_that_is_only_appended_to_is_copied_to_the_length_that_it_had() {
+    let rewrite_end = "truncate -s -9 f; echo 'a new trailer, and more' >> f";
+    let changes =
+        [("echo more >> f", true), ("echo x 1<> f; echo more >> f", false), (rewrite_end, false)];
+    let [push, _] = both_ways("--plain", "f", "to");
+    for args in ["f to", "--verify --direct f to", &push] {
+        for (change, is_copied) in changes {
+            let (scene, data) = (scene_with("exec"), bytes(5, 2 * MIB));
+            scene.write("f", &data);
+            scene.write("to/f", "old");
+            let copy = frozen(&scene, args, "to/.f.pagepass-part");
+            scene.sh(change);
+            assert_eq!(thaw(copy).0, Some((!is_copied).into()), "{args}: {change}");
+            assert_same(&scene.read("to/f"), if is_copied { &data } else { b"old" });
+        }
+    }
+}
+
+#[test]
+fn logs_that_never_rest_arrive_as_a_start_of_themselves() {
+    let scene = scene_with("exec");
+    scene.write("s/large", bytes(6, 3 * MIB));
+    let script = "while :; do echo line >> s/small; echo line >> s/large; done";
+    let _writer = Daemon::start(scene.program("sh").args(["-c", script]));
+    eventually("the writer has begun", || scene.path("s/small").exists());
+    for args in
+        both_ways("-aT", "s", "d").iter().map(String::as_str).chain(["-aT s d"]).cycle().take(6)
+    {
+        scene.copy(args);
+        for name in ["small", "large"] {
+            let copy = scene.read(&format!("d/{name}"));
+            assert!(
+                copy.ends_with(b"line\n") && scene.read(&format!("s/{name}")).starts_with(&copy)
+            );
+        }
     }
 }
 

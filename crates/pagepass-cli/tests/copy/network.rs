@@ -17,7 +17,7 @@ const HOST: &str = "127.0.0.1";
 /// A scene with the shell `./rsh`, which runs the far end in the same directory after `prefix`.
 pub fn scene_with(prefix: &str) -> Scene {
     let scene = Scene::new();
-    let connection = format!("SSH_CONNECTION='{HOST} 1 {HOST} 22'");
+    let connection = format!("SSH_CONNECTION='{HOST} 1 {HOST} 22' BINARY='{PAGEPASS}'");
     scene.sh(&format!(
         "cat > rsh <<'END'\n#!/bin/sh\necho $$ > far.pid; shift 2; export {connection}\n{prefix} '{PAGEPASS}' \"$@\"\nEND\nchmod +x rsh"
     ));
@@ -107,7 +107,8 @@ fn a_large_file_goes_around_the_receivers_page_cache_and_resumes() {
     scene.sh("cmp f to/f; rm to/f; sync -f to");
 
     // Under this limit a frame is not a whole number of blocks.
-    let near = Daemon::start(&mut scene.command(&format!("--rate-limit 9999999 {push}")));
+    let near =
+        Daemon::start(&mut scene.command(&format!("--retries 0 --rate-limit 9999999 {push}")));
     eventually("some work is noted", || has_journal(&scene, "to"));
     Blow::KillFar.strike(&scene, near);
     assert!(number(&scene.copy(&pull), "resumed_bytes") > 0);
@@ -172,7 +173,7 @@ fn the_local_flags_hold_across_the_network() {
             (scene.list("dst/src"), scene.read("dst/src/a")),
             ("a d d/c".into(), b"older\n".into())
         );
-        assert_eq!(scene.sh("b3sum --check sums"), "dst/src/d/c: OK\n");
+        assert_eq!(scene.sh("b3sum --check sums | sort"), "dst/src/a: OK\ndst/src/d/c: OK\n");
         scene.copy(&args("", "/proc/version", "version"));
         assert_same(&scene.read("version"), &std::fs::read("/proc/version").unwrap());
         scene.fails(&args("", "missing", "dst"), 1, "cannot read 'missing': no such file");
@@ -201,8 +202,8 @@ fn a_full_disk_at_the_receiver_leaves_the_old_file_and_the_rest_goes_on() {
 }
 
 #[test]
-fn a_source_that_shrinks_or_grows_is_an_error_at_once() {
-    for change in ["truncate -s 1K f", "echo more >> f"] {
+fn a_source_that_shrinks_or_is_overwritten_is_an_error_at_once() {
+    for change in ["truncate -s 1K f", "echo x 1<> f"] {
         let scene = scene_with("exec");
         scene.write("f", bytes(6, 20 * MIB));
         scene.write("to/f", "old");
@@ -259,7 +260,8 @@ fn a_large_file_resumes_after_a_kill_or_a_cut() {
         scene.write("f", &data);
         scene.write("to/f", "old");
         let args = &both_ways("--plain", "f", "to")[way];
-        let near = Daemon::start(&mut scene.command(&format!("--rate-limit 4M {args}")));
+        let near =
+            Daemon::start(&mut scene.command(&format!("--retries 0 --rate-limit 4M {args}")));
         eventually("some work is noted", || has_journal(&scene, "to"));
         assert_ne!(blow.strike(&scene, near), Some(0));
         assert_eq!(scene.read("to/f"), b"old");
@@ -283,7 +285,8 @@ fn a_soak_of_kills_cuts_and_changes_ends_with_every_byte() {
             scene.sh("mkdir dst");
         }
         for _ in 0..9 {
-            let near = Daemon::start(&mut scene.command(&format!("--rate-limit 30M {args}")));
+            let near =
+                Daemon::start(&mut scene.command(&format!("--retries 0 --rate-limit 30M {args}")));
             std::thread::sleep(Duration::from_millis(rng.u64(..250)));
             rng.choice(Blow::ALL).unwrap().strike(&scene, near);
             for file in

@@ -61,7 +61,8 @@ fn a_copy_by_rdma_resumes_after_a_kill_or_a_cut() {
         scene.write("f", &data);
         scene.write("to/f", "old");
         let args = &both_ways("--rdma --verify", "f", "to")[way % 2];
-        let near = Daemon::start(&mut scene.command(&format!("--rate-limit 300K {args}")));
+        let near =
+            Daemon::start(&mut scene.command(&format!("--retries 0 --rate-limit 300K {args}")));
         eventually("some work is noted", || has_journal(&scene, "to"));
         assert_ne!(blow.strike(&scene, near), Some(0));
         assert_eq!(scene.read("to/f"), b"old");

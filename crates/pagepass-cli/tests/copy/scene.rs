@@ -131,6 +131,18 @@ impl Scene {
         self.mount(name, &["-o", "loop", &format!("{name}.img")])
     }
 
+    /// Mounts the directory `NAME.real` through bindfs, which refuses what `options` say.
+    #[must_use]
+    pub fn mount_bindfs(&mut self, name: &str, options: &str) -> bool {
+        self.sh(&format!("mkdir -p {name}.real"));
+        let mut bindfs = Command::new("bindfs");
+        bindfs.args(options.split(' ')).args([self.path(&format!("{name}.real")), self.path(name)]);
+        fs::create_dir_all(self.path(name)).unwrap();
+        let mounted = bindfs.output().unwrap().status.success();
+        self.mounts.extend(mounted.then(|| self.path(name)));
+        mounted
+    }
+
     fn mount(&mut self, name: &str, args: &[&str]) -> bool {
         fs::create_dir_all(self.path(name)).unwrap();
         let mounted = self.program("mount").args(args).arg(name).output().unwrap().status.success();

@@ -1,27 +1,39 @@
 //! The command line of `copy`.
 
+mod kinds;
+mod typed;
+
 use std::path::PathBuf;
 
-use clap::ValueEnum;
 use pagepass::Method;
 
+use self::typed::{Attribute, Typed};
 use super::landing::Aim;
-use super::options::{Existing, Follow, Options, Preserve, When};
+use super::operands::Operands;
+use super::options::{Existing, Follow, Options, When};
 use crate::failure::Failure;
 use crate::rate;
+use crate::units::Size;
 
 const DEFAULT_JOBS: u16 = 4;
 const MOST_JOBS: u16 = 256;
 
 #[derive(clap::Args)]
-#[command(args_override_self = true)]
+#[command(args_override_self = true, disable_help_flag = true)]
 pub struct Args {
+    #[command(flatten)]
+    typed: Typed,
+
     /// The sources, then the destination. One side may be [USER@]HOST:PATH, or the sources URLs
-    #[arg(value_name = "PATH", required_unless_present = "far_end")]
+    #[arg(value_name = "PATH", required_unless_present_any = ["far_end", "short_help"])]
     paths: Vec<PathBuf>,
     /// Copy every source into DIR
-    #[arg(short, long, value_name = "DIR", conflicts_with = "no_target_directory")]
+    #[arg(long, value_name = "DIR", conflicts_with = "no_target_directory")]
     target_directory: Option<PathBuf>,
+    /// Same as --target-directory, as in cp
+    #[arg(short = 't', value_name = "DIR")]
+    #[arg(conflicts_with_all = ["no_target_directory", "target_directory"])]
+    short_t: Option<PathBuf>,
     /// The destination is the copy itself, even if it is a directory
     #[arg(short = 'T', long)]
     no_target_directory: bool,
@@ -37,17 +49,16 @@ pub struct Args {
     preserve_usual: bool,
     /// Keep these attributes
     #[arg(long, value_name = "LIST", value_delimiter = ',', ignore_case = true)]
-    #[arg(num_args = 0..=1, require_equals = true)]
-    #[arg(default_missing_values = ["mode", "ownership", "timestamps"])]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "usual")]
     preserve: Vec<Attribute>,
-    /// Leave out these attributes, despite -a or -p
+    /// Leave out these attributes, despite an earlier -a or -p
     #[arg(long, value_name = "LIST", value_delimiter = ',', ignore_case = true)]
     no_preserve: Vec<Attribute>,
     /// Follow every symbolic link in the source
-    #[arg(short = 'L', long, overrides_with_all = ["no_dereference", "follow_operands"])]
+    #[arg(short = 'L', long)]
     dereference: bool,
     /// Follow no symbolic link in the source
-    #[arg(short = 'P', long, overrides_with = "follow_operands")]
+    #[arg(short = 'P', long)]
     no_dereference: bool,
     /// Follow only the symbolic links named on the command line
     #[arg(short = 'H')]
@@ -60,8 +71,11 @@ pub struct Args {
     exclude: Vec<String>,
 
     /// Leave existing files alone
-    #[arg(short, long)]
+    #[arg(long)]
     no_clobber: bool,
+    /// Same as --no-clobber, as in cp; it is not a dry run
+    #[arg(short = 'n')]
+    short_n: bool,
     /// Replace only files that are older than their source
     #[arg(short, long)]
     update: bool,
@@ -82,7 +96,7 @@ pub struct Args {
     /// Keep holes (auto), also turn zeros into holes (always), or fill them (never)
     #[arg(long, value_name = "WHEN", default_value = "auto", ignore_case = true)]
     sparse: When,
-    /// Start at this method: reflink, copy-file-range, sendfile, splice, mmap or read-write
+    /// Try this method first: reflink, copy-file-range, sendfile, splice, mmap or read-write
     #[arg(long, conflicts_with = "direct")]
     method: Option<Method>,
     /// Bypass the page cache with O_DIRECT, and share no blocks
@@ -106,8 +120,11 @@ pub struct Args {
     jobs: Option<u16>,
     /// At most this many bytes a second, such as 50M
     #[arg(long, value_name = "RATE", value_parser = rate::parse)]
-    #[arg(aliases = ["rate", "limit-rate", "bwlimit"])]
+    #[arg(aliases = ["rate", "limit-rate"])]
     rate_limit: Option<u64>,
+    /// The same in rsync's unit: a bare number is KiB a second, and 0 is no limit
+    #[arg(long, value_name = "RATE", value_parser = in_kibibytes, overrides_with = "rate_limit")]
+    bwlimit: Option<u64>,
 
     /// List what is copied
     #[arg(short, long)]
@@ -118,35 +135,50 @@ pub struct Args {
     /// Print the totals as JSON, with bytes and files per method
     #[arg(long)]
     pub json: bool,
+    /// Print help
+    #[arg(long, action = clap::ArgAction::Help)]
+    help: Option<bool>,
+    /// rsync's users type `-avh`, and help with exit 0 would pass for a finished copy.
+    #[arg(short = 'h', hide = true)]
+    short_help: bool,
 
     #[command(flatten)]
     pub remote: super::remote::Args,
     #[command(flatten)]
     pub download: super::download::Args,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Attribute {
-    Mode,
-    Ownership,
-    Timestamps,
-    Links,
-    Xattr,
-    All,
-}
-
-/// What to copy, and where to.
-#[derive(Clone, Debug)]
-pub struct Operands {
-    pub sources: Vec<PathBuf>,
-    pub destination: PathBuf,
-    pub aim: Aim,
+    #[command(flatten)]
+    pub retry: super::retry::Args,
 }
 
 impl Args {
+    /// Whether this is `copy -h`, with nothing to copy.
+    pub fn wants_help(&self) -> bool {
+        self.short_help && self.paths.is_empty()
+    }
+
+    /// What to say about flags that rsync's users would take for something else.
+    pub fn notices(&self) -> impl Iterator<Item = String> {
+        let is_tree = self.recursive || self.archive;
+        let n = "-n keeps existing files and copies the rest, as in cp; rsync's -n is --dry-run \
+            here (--no-clobber does the same without this notice)";
+        let t = |directory: &PathBuf| {
+            format!(
+                "-t makes '{}' the destination, as in cp; rsync's -t is --preserve=timestamps here \
+                 (--target-directory does the same without this notice)",
+                directory.display()
+            )
+        };
+        let notices = [self.short_n.then(|| n.to_owned()), self.short_t.as_ref().map(t)];
+        notices.into_iter().flatten().filter(move |_| is_tree)
+    }
+
     pub fn operands(&self) -> Result<Operands, Failure> {
+        if self.short_help {
+            let remedy = "leave it out: sizes are always readable, and --help prints the help";
+            return Err(Failure::usage("-h is not a flag of a copy").remedy(remedy));
+        }
         let mut sources = self.paths.clone();
-        let (destination, aim) = match &self.target_directory {
+        let (destination, aim) = match self.target_directory.as_ref().or(self.short_t.as_ref()) {
             Some(directory) => (directory.clone(), Aim::Into),
             None if self.no_target_directory => (sources.pop().unwrap_or_default(), Aim::Onto),
             None => (sources.pop().unwrap_or_default(), Aim::Either),
@@ -163,17 +195,16 @@ impl Args {
         let recursive = self.recursive || self.archive;
         let options = Options {
             recursive,
-            follow: match () {
-                () if self.follow_operands => Follow::Operands,
-                () if self.dereference => Follow::Always,
-                () if self.no_dereference || recursive => Follow::Never,
-                () => Follow::Always,
-            },
+            follow: (self.typed.follow()).unwrap_or(if recursive {
+                Follow::Never
+            } else {
+                Follow::Always
+            }),
             one_file_system: self.one_file_system,
             exclude: self.exclude.clone(),
-            preserve: self.preserved(),
+            preserve: self.typed.preserve(),
             existing: match () {
-                () if self.no_clobber => Existing::Keep,
+                () if self.no_clobber || self.short_n => Existing::Keep,
                 () if self.update => Existing::ReplaceOlder,
                 () => Existing::Replace,
             },
@@ -191,26 +222,17 @@ impl Args {
             verbose: self.verbose || self.dry_run,
             jobs: self.jobs.unwrap_or(DEFAULT_JOBS).into(),
             jobs_are_fixed: self.jobs.is_some(),
-            rate: self.rate_limit,
+            rate: self.rate_limit.or(self.bwlimit.filter(|&rate| rate > 0)),
         };
         check_sharing(&options)?;
         Ok(options)
     }
+}
 
-    fn preserved(&self) -> Preserve {
-        let keeps = |attribute, usual: bool| {
-            let names = |list: &[_]| list.contains(&attribute) || list.contains(&Attribute::All);
-            (self.archive || (usual && self.preserve_usual) || names(&self.preserve))
-                && !names(&self.no_preserve)
-        };
-        Preserve {
-            mode: keeps(Attribute::Mode, true),
-            owner: keeps(Attribute::Ownership, true),
-            times: keeps(Attribute::Timestamps, true),
-            links: keeps(Attribute::Links, false),
-            xattrs: keeps(Attribute::Xattr, false),
-        }
-    }
+fn in_kibibytes(text: &str) -> Result<u64, String> {
+    let is_bare = text.trim().ends_with(|c: char| c.is_ascii_digit());
+    let Size(rate) = if is_bare { format!("{}K", text.trim()).parse() } else { text.parse() }?;
+    Ok(rate)
 }
 
 /// Refuses to both ask for shared blocks and forbid them.

@@ -1,13 +1,42 @@
 //! BLAKE3 of files, for `--verify` and `--manifest`.
 
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 
 use super::{Cache, Engine, Mover, Source};
+use crate::copy::entry::Entry;
 use crate::copy::fault::{Blame, Result};
 use crate::copy::report::Count;
+use crate::copy::target::{Dir, Slot};
 
 impl Mover {
-    /// Hashes `len` bytes of a copy. With `--verify`, gives `None` if the source's hash differs.
+    /// Returns the slot for `entry`, unless it needs no bytes.
+    pub fn admit(
+        &mut self,
+        engine: &Engine,
+        dir: &Arc<Dir>,
+        entry: &Entry,
+    ) -> Result<Option<Slot>> {
+        match dir.admit(entry)? {
+            Some(slot) if slot.is_kept() => self.keep(engine, slot).map(|()| None),
+            slot => Ok(slot),
+        }
+    }
+
+    /// Leaves the file that has the slot's name. A manifest lists it too.
+    pub fn keep(&mut self, engine: &Engine, slot: Slot) -> Result<()> {
+        let mut hash = None;
+        if engine.options.manifest && slot.old.is_some_and(|old| old.kind().is_file()) {
+            let old = slot.open_old()?;
+            let cache = engine.bypass_cache(old.as_fd());
+            hash = Some(self.hash(engine, old.as_fd(), cache, u64::MAX).or_sink("read")?);
+        }
+        slot.keep_existing(hash);
+        Ok(())
+    }
+
+    /// Hashes `len` bytes of a copy. With `--verify`, or if the source has grown, gives `None` if
+    /// the source's hash differs.
     pub fn compare(
         &mut self,
         engine: &Engine,
@@ -18,8 +47,8 @@ impl Mover {
     ) -> Result<Option<blake3::Hash>> {
         let of_source = |mover: &mut Self| mover.hash(engine, source.fd(), source.cache, len);
         let of_copy = |mover: &mut Self| mover.hash(engine, copy, cache, len).or_sink("read back");
-        let (expected, hash) = match known {
-            _ if !engine.options.verify => return of_copy(self).map(Some),
+        let (expected, hash) = match known.filter(|_| !source.has_grown()) {
+            _ if !engine.options.verify && !source.has_grown() => return of_copy(self).map(Some),
             Some(known) => (Ok(known), of_copy(self)),
             None if len < super::PIECE => (of_source(self), of_copy(self)),
             None => std::thread::scope(|scope| {
@@ -30,7 +59,8 @@ impl Mover {
         };
         let (expected, hash) = (expected.or_source("read")?, hash?);
         source.check()?;
-        engine.report.counts.add(Count::Verified, (hash == expected).into());
+        let is_verified = engine.options.verify && hash == expected;
+        engine.report.counts.add(Count::Verified, is_verified.into());
         Ok((hash == expected).then_some(hash))
     }
 

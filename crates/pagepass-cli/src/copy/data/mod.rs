@@ -11,7 +11,7 @@ use std::sync::Arc;
 use rustix::fs::{FallocateFlags, fallocate};
 
 pub use block::{Block, Cache, Output};
-pub use mover::Mover;
+pub use mover::{Mover, TINY};
 pub use source::{Pieces, Source};
 
 use super::options::{Options, When};
@@ -21,7 +21,7 @@ use crate::direct;
 use crate::file_system::FileSystem;
 use crate::rate::Throttle;
 
-/// The unit of resuming, of sharing a file among threads, and of checking that it stands still.
+/// The unit of resuming, of sharing a file among threads, and of checking that it has not changed.
 const PIECE: u64 = 8 << 20;
 /// Under a rate limit pieces shrink towards this, so that a kill still loses little time.
 const SMALLEST_PIECE: u64 = 64 << 10;
@@ -51,11 +51,14 @@ impl Engine {
     /// Counts bytes that moved, and sleeps as long as the rate limit asks.
     pub fn moved(&self, way: Way, bytes: u64) {
         self.report.counts.add_bytes(way, bytes);
-        if let Some(throttle) = &self.throttle
-            && way != Way::By(pagepass::Method::Reflink)
-        {
-            throttle.pay(bytes);
+        if way != Way::By(pagepass::Method::Reflink) {
+            self.throttle(bytes);
         }
+    }
+
+    /// Sleeps as long as the rate limit asks for `bytes`.
+    pub fn throttle(&self, bytes: u64) {
+        self.throttle.iter().for_each(|throttle| throttle.pay(bytes));
     }
 
     pub fn piece_len(&self) -> u64 {

@@ -8,8 +8,9 @@ use std::sync::Mutex;
 use pagepass::copy::{Copied, Copier, Reason, Span, Step};
 use pagepass::{Method, Side};
 use rustix::fs::{SeekFrom, seek};
-use rustix::io::pread;
+use rustix::io::{Errno, pread};
 
+use super::block::evict;
 use super::{Block, Cache, Engine, Output, Pieces, Source};
 use crate::copy::entry::Meta;
 use crate::copy::fault::{Blame, Fault, Result};
@@ -20,7 +21,8 @@ use crate::copy::target::Incoming;
 /// Direct requests in flight for one file: enough to keep reads and writes going at once.
 const DIRECT_DEPTH: usize = 4;
 /// Up to here, a read and a write cost less than the kernel's setting up of a splice.
-const TINY: u64 = 16 << 10;
+pub const TINY: u64 = 16 << 10;
+const TOO_SMALL: &str = "the device is too small, and has been overwritten up to its end";
 
 #[derive(Default)]
 pub struct Mover {
@@ -89,9 +91,11 @@ impl Mover {
         if self.ladder.as_ref().is_none_or(|ladder| ladder.devices != devices) || output.is_stream {
             self.ladder = Some(Ladder::new(engine, devices));
         }
-        if options.verify && output.is_stream {
-            return Err(Fault::sink("verify", "it is not a regular file").remedy("drop --verify"));
+        let is_readable = !output.is_stream || (options.verify && incoming.is_block_device());
+        if options.verify && !is_readable {
+            return Err(Fault::sink("verify", "it cannot be read back").remedy("drop --verify"));
         }
+        source.size()?.map_or(Ok(()), |size| incoming.check_room(size))?;
         let in_flight =
             Self::hashes_in_flight(engine, source) || (options.manifest && output.is_stream);
         let is_ordered = source.len.is_none() || output.is_stream || in_flight;
@@ -111,7 +115,10 @@ impl Mover {
             if !source.meta.kind().is_file() || output.is_stream {
                 self.ladder = None;
             }
-            len?
+            match incoming.is_block_device() {
+                true => len.map_err(|fault| fault.remedy_for(&[Errno::NOSPC], TOO_SMALL))?,
+                false => len?,
+            }
         } else {
             if !self.clone_whole(engine, source, &output)? {
                 self.in_pieces(engine, source, incoming, &output)?;
@@ -121,14 +128,22 @@ impl Mover {
         if let Some(way) = self.way {
             engine.report.counts.add_files(way, 1);
         }
-        match hasher.map(|hasher| hasher.finalize()) {
-            _ if !options.hashes() => Ok(None),
-            hash if output.is_stream => Ok(hash),
-            hash => match self.compare(engine, source, hash, (output.fd, output.cache), len)? {
-                None => Err(Fault::sink("verify", "it differs from its source")
-                    .remedy("check the disks and the memory")),
-                hash => Ok(hash),
-            },
+        let known = hasher.map(|hasher| hasher.finalize());
+        match (source.has_grown(), is_readable) {
+            (true, false) => return Err(Fault::changed()),
+            (false, false) => return Ok(known),
+            (false, true) if !options.hashes() => return Ok(None),
+            _ => {}
+        }
+        if output.is_stream {
+            // What counts is what the device gives back, not what the page cache remembers.
+            evict(output.fd)?;
+        }
+        match self.compare(engine, source, known, (output.fd, output.cache), len)? {
+            None if source.has_grown() => Err(Fault::changed()),
+            None => Err(Fault::sink("verify", "it differs from its source")
+                .remedy("check the disks and the memory")),
+            hash => Ok(hash),
         }
     }
 
@@ -169,7 +184,7 @@ impl Mover {
         output: &Output<'_>,
     ) -> Result<bool> {
         let (ladder, size) = (self.ladder(), source.meta.size);
-        let Some(cloner) = &mut ladder.cloner else { return Ok(false) };
+        let Some(cloner) = ladder.cloner.as_mut().filter(|_| size > 0) else { return Ok(false) };
         let error = match cloner.copy(
             source.fd(),
             output.fd,

@@ -1,11 +1,12 @@
-//! An open source file: its length, its holes, and whether it stood still.
+//! An open source file: its length, its holes, and whether it changed while it was read.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rustix::fs::{Advice, SeekFrom, fadvise, fstatfs, seek};
-use rustix::io::Errno;
+use rustix::io::{Errno, pread};
 
 use super::Engine;
 use super::block::{Block, Cache};
@@ -16,6 +17,8 @@ use crate::direct::ALIGNMENT;
 
 /// The largest size that a file of sysfs claims: a page.
 const VIRTUAL_SIZE: u64 = 64 << 10;
+/// From this size on, a file's end is read long enough after its start to be rewritten meanwhile.
+const SLOW_TO_READ: u64 = 1 << 20;
 
 pub struct Source {
     fd: OwnedFd,
@@ -25,6 +28,10 @@ pub struct Source {
     pub len: Option<u64>,
     pub cache: Cache,
     may_change: bool,
+    has_grown: AtomicBool,
+    /// The hash of its last block when the copy began. Appending leaves that alone, whereas adding
+    /// to a zip or tar archive rewrites it.
+    end: Option<blake3::Hash>,
 }
 
 impl Source {
@@ -32,15 +39,37 @@ impl Source {
         let may_change = engine.options.allow_changing;
         let may_lie = meta.blocks == 0 && meta.size <= VIRTUAL_SIZE;
         let is_virtual = || fstatfs(&fd).is_ok_and(|stat| stat.f_blocks == 0);
-        let is_sized = !may_lie || ((meta.size > 0 || may_change) && !is_virtual());
-        let len = (meta.kind().is_file() && is_sized).then_some(meta.size);
+        let is_empty = || pread(&fd, &mut [0], 0) == Ok(0);
+        let is_sized =
+            || !may_lie || (!is_virtual() && (meta.size > 0 || may_change || is_empty()));
+        let len = (meta.kind().is_file() && is_sized()).then_some(meta.size);
         let is_stored = len.is_some() || meta.kind().is_block_device();
         let cache = if is_stored { engine.bypass_cache(fd.as_fd()) } else { Cache::Use };
         if meta.size >= super::PIECE && cache == Cache::Use {
             // This doubles the read-ahead of a cold file.
             let _ = fadvise(&fd, 0, None, Advice::Sequential);
         }
-        Self { fd, meta, len, cache, may_change }
+        let mut source =
+            Self { fd, meta, len, cache, may_change, has_grown: false.into(), end: None };
+        source.end = source.hash_end();
+        source
+    }
+
+    fn hash_end(&self) -> Option<blake3::Hash> {
+        let len = self.len.filter(|&len| len >= SLOW_TO_READ && !self.may_change)?;
+        let start = (len / ALIGNMENT as u64 - 1) * ALIGNMENT as u64;
+        let mut block = Block::new(2 * ALIGNMENT);
+        let count = block.fill(self.fd(), Some(start), (len - start) as usize, self.cache).ok()?;
+        Some(blake3::hash(&block[..count]))
+    }
+
+    /// How many bytes it has, if that can be told before they are read.
+    pub fn size(&self) -> Result<Option<u64>> {
+        if !self.meta.kind().is_block_device() {
+            return Ok(self.len);
+        }
+        let size = seek(&self.fd, SeekFrom::End(0)).or_source("measure")?;
+        seek(&self.fd, SeekFrom::Start(0)).or_source("measure").map(|_| Some(size))
     }
 
     pub fn fd(&self) -> BorrowedFd<'_> {
@@ -61,13 +90,26 @@ impl Source {
         Ok(wanted)
     }
 
-    /// Fails if the file has changed since the copy began.
+    /// Fails if the file has changed since the copy began, unless it may only have been appended to.
     pub fn check(&self) -> Result<()> {
-        let must_stand_still = self.meta.kind().is_file() && !self.may_change;
-        if must_stand_still && Meta::of(&self.fd).or_source("read")?.changed_since(&self.meta) {
+        if !self.meta.kind().is_file() || self.may_change {
+            return Ok(());
+        }
+        let now = Meta::of(&self.fd).or_source("read")?;
+        if !now.changed_since(&self.meta) {
+            return Ok(());
+        }
+        if !now.grew_since(&self.meta) || self.hash_end() != self.end {
             return Err(Fault::changed());
         }
+        self.has_grown.store(true, Relaxed);
         Ok(())
+    }
+
+    /// Whether a [`check`](Self::check) has found it longer. Then the copy counts only if a second
+    /// reading of the source gives the same bytes.
+    pub fn has_grown(&self) -> bool {
+        self.has_grown.load(Relaxed)
     }
 }
 

@@ -62,6 +62,14 @@ impl<'a> Mover<'a> {
         (moved, result)
     }
 
+    /// Reads and drops up to `len` bytes, and returns how many.
+    pub fn skip(&self, response: &mut Response, len: u64) -> Result<u64, Setback> {
+        let room = len.min(self.slice()).min(Buffer::SIZE as u64) as usize;
+        let len = response.read(&mut Buffer::take()[..room]).map_err(broken)? as u64;
+        self.transfer.engine.throttle(len);
+        Ok(len)
+    }
+
     fn step(
         &self,
         response: &mut Response,
@@ -69,7 +77,7 @@ impl<'a> Mover<'a> {
         len: u64,
         moved: &mut u64,
     ) -> Result<(), Setback> {
-        let (method, timeout) = (self.transfer.options.method, self.transfer.args.timeout.0);
+        let (method, timeout) = (self.transfer.options.method, self.transfer.retry.stall_timeout);
         let len = len.min(MAX_STEP);
         let spliceable = response.spliceable().filter(|&(_, span)| {
             span.min(len) >= MIN_SLICE && method.is_none_or(|first| first <= Method::Splice)
@@ -113,7 +121,7 @@ impl<'a> Mover<'a> {
 }
 
 fn broken(error: io::Error) -> Setback {
-    Setback::Passing(error, None)
+    Setback::Passing(error)
 }
 
 fn unwritable(error: io::Error) -> Setback {

@@ -11,6 +11,7 @@ mod remote;
 mod setback;
 mod transfer;
 
+use std::collections::HashMap;
 use std::ffi::CString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -21,16 +22,16 @@ use pagepass_tls::Client;
 use self::checksum::Checksum;
 use self::remote::Remote;
 use self::transfer::Transfer;
-use super::args::Operands;
 use super::data::Engine;
 use super::entry::{Name, c_string};
 use super::landing::Landing;
-use super::options::{Options, Preserve, When};
+use super::operands::Operands;
+use super::options::{Options, Preserve};
 use super::report::Console;
+use super::retry;
 use super::target::{Origin, Target};
 use crate::config;
 use crate::failure::Failure;
-use crate::units::Time;
 use crate::web::{Agent, Url};
 
 /// Fields that the download sets itself.
@@ -44,9 +45,12 @@ const OWN_FIELDS: [&str; 7] = [
     "connection",
 ];
 
+const NO_FOLDERS: &str =
+    "-r and -a do not follow links; name each file, or leave them out to save the page";
+
 #[derive(clap::Args)]
 #[group(id = "download")]
-#[command(next_help_heading = "Downloads")]
+#[command(next_help_heading = "With a URL")]
 pub struct Args {
     /// Keep the download only if it has this hash, such as sha256:HEX
     #[arg(long, value_name = "HASH")]
@@ -57,34 +61,12 @@ pub struct Args {
     /// Trust the certificates in FILE instead of the system's
     #[arg(long, value_name = "FILE")]
     cacert: Option<PathBuf>,
-    /// How often to try again when no byte arrives in between
-    #[arg(long, value_name = "N", default_value_t = 5)]
-    retries: u32,
-    /// How long a server may be silent
-    #[arg(long = "stall-timeout", value_name = "TIME", default_value = "60s")]
-    timeout: Time,
-}
-
-/// Whether these operands ask for a download.
-pub fn is_asked(operands: &Operands, args: &Args) -> Result<bool, Failure> {
-    let is_url = |path: &&PathBuf| Url::is_meant(path.as_os_str().as_bytes());
-    if is_url(&&operands.destination) {
-        let remedy = "give a file or directory last, such as .";
-        return Err(Failure::usage("a URL cannot be the destination").remedy(remedy));
-    }
-    match operands.sources.iter().filter(is_url).count() {
-        0 if args.checksum.is_some() || args.cacert.is_some() || !args.header.is_empty() => {
-            Err(Failure::usage("--checksum, --header and --cacert are for an http(s):// source"))
-        }
-        0 => Ok(false),
-        urls if urls == operands.sources.len() => Ok(true),
-        _ => Err(Failure::usage("URLs and paths are mixed").remedy("copy them separately")),
-    }
 }
 
 /// Downloads each source in turn. One that fails is reported, and the rest go on.
 pub fn run(
     args: &Args,
+    retry: &retry::Args,
     operands: &Operands,
     engine: &Engine,
     console: &Console,
@@ -92,9 +74,10 @@ pub fn run(
     let (options, report) = (Arc::new(adapt(&engine.options, args, operands)?), &engine.report);
     let urls =
         operands.sources.iter().map(|source| parse(source)).collect::<Result<Vec<_>, _>>()?;
+    check_names(&urls, &options)?;
     let fields = fields(&args.header)?;
     let trust = args.cacert.as_deref().map(Client::trusting).transpose().map_err(Failure::new)?;
-    let agent = Agent::new(trust, args.timeout.0);
+    let agent = Agent::new(trust, retry.stall_timeout);
     let position = || report.counts.position();
 
     let download = |url: &Url| {
@@ -115,21 +98,25 @@ pub fn run(
                 url,
                 fields: &fields,
                 is_checked: args.checksum.is_some(),
+                cookies: Default::default(),
+                has_answered: false.into(),
             },
             dir: &dir,
             name: &name,
             args,
+            retry,
             options: &options,
             report,
             engine,
             announce: &|to_come| console.set_total(position().saturating_add(to_come)),
             moved: Default::default(),
+            may_be_mixed: false.into(),
         };
         transfer.run().unwrap_or_else(|fault| report.fault(&dir.place, &name, fault));
         dir.target.finish();
         Ok(())
     };
-    console.watch(position, || {
+    console.watch(&report.counts, position, || {
         for url in &urls {
             download(url).unwrap_or_else(|failure| report.error(&failure));
         }
@@ -137,16 +124,12 @@ pub fn run(
     Ok(())
 }
 
-/// Refuses the flags that a download cannot honour.
+/// Refuses the flags that a download cannot honour together.
 fn adapt(options: &Options, args: &Args, operands: &Operands) -> Result<Options, Failure> {
     let refused = [
-        (options.direct, "--direct does not apply to a download"),
-        (options.reflink == When::Always, "--reflink=always does not apply to a download"),
-        (options.sparse == When::Always, "--sparse=always does not apply to a download"),
         (options.verify && args.checksum.is_none(), "to verify a download, give --checksum"),
         (args.checksum.is_some() && operands.sources.len() > 1, "--checksum takes one URL"),
         (args.checksum.is_some() && options.inplace, "--checksum rules out --inplace"),
-        (args.timeout.0.is_zero(), "--stall-timeout must be more than 0"),
     ];
     if let Some((_, why)) = refused.into_iter().find(|&(applies, _)| applies) {
         return Err(Failure::usage(why));
@@ -154,6 +137,21 @@ fn adapt(options: &Options, args: &Args, operands: &Operands) -> Result<Options,
     // Of a file's attributes, a server tells only its date.
     let preserve = Preserve { times: options.preserve.times, ..Preserve::default() };
     Ok(Options { preserve, verify: args.checksum.is_some(), ..options.clone() })
+}
+
+/// Refuses URLs that would not each give a file of their own.
+fn check_names(urls: &[Url], options: &Options) -> Result<(), Failure> {
+    let mut taken = HashMap::new();
+    for url in urls {
+        if options.recursive && url.path().ends_with('/') {
+            return Err(Failure::usage(format_args!("{url} is a folder")).remedy(NO_FOLDERS));
+        }
+        if let Some(earlier) = file_name(url).ok().and_then(|name| taken.insert(name, url)) {
+            let message = format_args!("{earlier} and {url} would get the same name");
+            return Err(Failure::usage(message).remedy("download each to a name of its own"));
+        }
+    }
+    Ok(())
 }
 
 fn parse(source: &Path) -> Result<Url, Failure> {

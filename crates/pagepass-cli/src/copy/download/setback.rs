@@ -6,36 +6,53 @@ use std::time::Duration;
 use pagepass::Side;
 
 use crate::copy::fault::Fault;
+use crate::copy::retry::Retries;
 use crate::failure::reason;
+use crate::web::{Busy, Untrusted, cause};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// A server that asks for more is asked again sooner.
-const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
+const LONGEST_WAIT: Duration = Duration::from_secs(300);
 
 #[derive(Debug)]
 pub enum Setback {
-    /// Worth trying again, after at least the time that the server asked for.
-    Passing(io::Error, Option<Duration>),
+    /// Worth trying again.
+    Passing(io::Error),
     /// The server has another version of the file than the bytes so far are from.
     Changed,
+    /// A redirect has led to another server, whose file cannot be shown to be the same.
+    OtherMirror,
     /// The server does not send the ranges that it is asked for.
     NoRanges,
     Final(Fault),
 }
 
 impl Setback {
-    /// Sorts an error of connecting, or of reading the head of a response.
-    pub fn of_request(error: io::Error) -> Self {
-        let untrusted = error.kind() == io::ErrorKind::PermissionDenied
-            && error.to_string().contains("certificate");
+    /// Sorts an error of connecting, or of reading the head of a response. A name that does not
+    /// resolve is a typing error, unless some server `has_answered` already.
+    pub fn of_request(error: io::Error, has_answered: bool) -> Self {
         match error.kind() {
-            _ if untrusted => {
+            _ if cause::<Untrusted>(&error).is_some() => {
                 unreadable(error).remedy("if you trust it, give it to --cacert").into()
             }
             io::ErrorKind::InvalidData | io::ErrorKind::InvalidInput => unreadable(error).into(),
-            _ => Self::Passing(error, None),
+            io::ErrorKind::NotFound if !has_answered => unreadable(error).into(),
+            _ => Self::Passing(error),
         }
+    }
+
+    /// `Some` if a server has asked to be left alone, and for how long.
+    pub fn asked_wait(&self) -> Option<Duration> {
+        let Self::Passing(error) = self else { return None };
+        Some(cause::<Busy>(error)?.wait.unwrap_or_default().min(LONGEST_WAIT))
+    }
+
+    /// How long to wait before the next try, and what to tell the user; or why there is none.
+    pub fn retry(self, retries: &mut Retries) -> Result<(Duration, String), Self> {
+        let asked = self.asked_wait().unwrap_or_default();
+        let Self::Passing(error) = self else { return Err(self) };
+        let Some(pause) = retries.next_pause() else { return Err(unreadable(error).into()) };
+        let when = if asked > pause { format!(" in {} s", asked.as_secs()) } else { String::new() };
+        Ok((pause.max(asked), format!("{}; trying again{when}", reason(&error))))
     }
 }
 
@@ -47,35 +64,4 @@ impl From<Fault> for Setback {
 
 fn unreadable(error: io::Error) -> Fault {
     Fault::new(Side::Source, "download", error)
-}
-
-/// Counts failures in a row.
-pub struct Retries {
-    allowed: u32,
-    failures: u32,
-}
-
-impl Retries {
-    pub fn new(allowed: u32) -> Self {
-        Self { allowed, failures: 0 }
-    }
-
-    pub fn progressed(&mut self) {
-        self.failures = 0;
-    }
-
-    /// How long to wait before the next try, and what to tell the user; or the end.
-    pub fn after(
-        &mut self,
-        error: io::Error,
-        asked: Option<Duration>,
-    ) -> Result<(Duration, String), Fault> {
-        if self.failures >= self.allowed {
-            return Err(unreadable(error));
-        }
-        let pause = (FIRST_PAUSE * 2_u32.pow(self.failures.min(10))).min(LONGEST_PAUSE);
-        self.failures += 1;
-        let pause = pause.max(asked.unwrap_or_default().min(LONGEST_RETRY_AFTER));
-        Ok((pause, format!("{}; trying again", reason(&error))))
-    }
 }

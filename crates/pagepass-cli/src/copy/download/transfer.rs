@@ -2,31 +2,33 @@
 
 use std::fs::File;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::UNIX_EPOCH;
 
 use pagepass::{Method, Side};
-use rustix::fs::{FallocateFlags, FileType, fallocate};
+use rustix::fs::{FallocateFlags, FileType, Mode, OFlags, fallocate, openat};
 use rustix::io::Errno;
 
-use super::Args;
 use super::body::Mover;
 use super::checksum::blake3_of;
 use super::ranges::Ranges;
 use super::remote::{Edition, Remote, Reply, Want};
-use super::setback::{Retries, Setback};
-use crate::copy::data::Engine;
-use crate::copy::entry::{Entry, Meta, Name};
+use super::setback::Setback;
+use super::{Args, NO_FOLDERS};
+use crate::copy::data::{self, Engine};
+use crate::copy::entry::{Entry, FileId, Meta, Name};
 use crate::copy::fault::{Blame, Fault};
 use crate::copy::options::{Existing, Options};
 use crate::copy::report::{Count, Report, Way};
-use crate::copy::target::{Dir, Incoming};
+use crate::copy::retry::{self, Retries};
+use crate::copy::target::{Dir, Incoming, Slot};
 
 pub struct Transfer<'a> {
     pub remote: Remote<'a>,
     pub dir: &'a Arc<Dir>,
     pub name: &'a Name,
     pub args: &'a Args,
+    pub retry: &'a retry::Args,
     pub options: &'a Options,
     pub report: &'a Report,
     pub engine: &'a Engine,
@@ -34,61 +36,132 @@ pub struct Transfer<'a> {
     pub announce: &'a (dyn Fn(u64) + Sync),
     /// The bytes that the sink has taken: copied, and spliced.
     pub moved: [AtomicU64; 2],
+    /// Only the checksum can tell whether the bytes so far are of one file.
+    pub may_be_mixed: AtomicBool,
 }
 
 impl Transfer<'_> {
     pub fn run(&self) -> Result<(), Fault> {
-        // These need no word from the server.
-        if (self.options.dry_run || self.options.existing == Existing::Keep)
-            && self.dir.admit(&self.entry(None))?.is_none()
-        {
+        if self.is_settled_here()? {
             return Ok(());
         }
-        let mut retries = Retries::new(self.args.retries);
-        let (mut ranged, mut has_changed) = (true, false);
+        let mut retries = Retries::new(self.retry);
+        // The first request may be the only one that works, so it asks for what is missing.
+        let mut want = Want::From(self.dir.resumable_prefix(&self.name.to));
+        let mut has_changed = false;
         loop {
-            match self.attempt(ranged) {
+            let setback = match self.attempt(want).map_err(|setback| setback.retry(&mut retries)) {
                 Ok(()) => return Ok(()),
-                Err(Setback::Final(fault)) => return Err(fault),
-                Err(Setback::Passing(error, wait)) => {
-                    let (pause, why) = retries.after(error, wait)?;
+                Err(Ok((pause, why))) => {
                     self.notice(&why);
                     std::thread::sleep(pause);
+                    continue;
                 }
-                Err(Setback::Changed) if !has_changed => {
+                Err(Err(setback)) => setback,
+            };
+            want = match (setback, want) {
+                (Setback::Final(fault), _) => return Err(fault),
+                (Setback::Changed | Setback::OtherMirror, _) if !has_changed => {
                     self.notice("it has changed on the server; starting again");
                     has_changed = true;
+                    Want::From(0)
                 }
+                (_, Want::From(1..)) => Want::From(0),
                 // A second change is more likely servers behind one name that disagree.
-                Err(_) if ranged => ranged = false,
-                Err(_) => return Err(Fault::source("download", "the server sends only a part")),
-            }
+                (_, Want::From(0)) => Want::Whole,
+                _ => return Err(Fault::source("download", "the server sends only a part")),
+            };
         }
     }
 
-    fn attempt(&self, ranged: bool) -> Result<(), Setback> {
-        let want = if ranged { Want::FromStart } else { Want::Whole };
+    /// Does what needs no word from the server, and returns whether that was all.
+    fn is_settled_here(&self) -> Result<bool, Fault> {
+        let (options, entry) = (self.options, self.entry(None));
+        if let Some(checksum) = &self.args.checksum
+            && let Some((old, len)) = self.open_old()
+            && checksum.mismatch(&old, len).is_ok_and(|difference| difference.is_none())
+        {
+            let hash =
+                options.manifest.then(|| blake3_of(&old, len)).transpose().or_sink("read")?;
+            self.report.hashed(&self.dir.place, self.name, hash);
+            self.report.counts.add(Count::Verified, 1);
+            self.report.skipped(len);
+            return Ok(true);
+        }
+        let needs_date = options.existing == Existing::ReplaceOlder;
+        if options.existing == Existing::Keep || (options.dry_run && !needs_date) {
+            return Ok(self.admit(&entry)?.is_none());
+        }
+        Ok(false)
+    }
+
+    /// The regular file that the name leads to now, and its length.
+    fn open_old(&self) -> Option<(File, u64)> {
+        let (dir, name) = (self.dir.fd(), &self.name.to);
+        let meta = Meta::at(dir, name, true).ok().filter(|meta| meta.kind().is_file())?;
+        let file = openat(dir, name, OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()).ok()?;
+        Some((file.into(), meta.size))
+    }
+
+    /// `None` if nothing is to be written.
+    fn admit(&self, entry: &Entry) -> Result<Option<Slot>, Fault> {
+        match self.dir.admit(entry)? {
+            Some(slot) if slot.is_kept() && self.args.checksum.is_some() => {
+                let fault = Fault::sink("keep", "it does not have the checksum");
+                Err(fault.remedy("leave out -n and -u to replace it"))
+            }
+            Some(slot) if slot.is_kept() => {
+                data::Mover::default().keep(self.engine, slot).map(|()| None)
+            }
+            Some(slot) if self.options.dry_run => {
+                slot.pretend();
+                Ok(None)
+            }
+            slot => Ok(slot),
+        }
+    }
+
+    fn attempt(&self, want: Want<'_>) -> Result<(), Setback> {
         let reply = self.remote.get(self.remote.url, want, None)?;
+        if self.options.recursive && reply.is_index(self.remote.url) {
+            return Err(Fault::source("download", "it is a web page, not a file")
+                .remedy(NO_FOLDERS)
+                .into());
+        }
         // Ranges from several responses must be sure to make one file, or else be found out.
         let edition = reply.edition.clone().filter(|edition| {
             let can_join = edition.validator().is_some() || self.remote.is_checked;
-            ranged && can_join && edition.len > 0 && reply.has_ranges()
+            matches!(want, Want::From(_)) && can_join && edition.len > 0 && reply.has_ranges()
         });
-        match &edition {
-            Some(edition) => reply.expect(edition, 0)?,
-            None if reply.is_whole() => {}
-            None => return Err(Setback::NoRanges),
+        if edition.is_none() && !reply.is_whole() {
+            return Err(Setback::NoRanges);
         }
-        let Some(slot) = self.dir.admit(&self.entry(Some(&reply)))? else { return Ok(()) };
-        let sink = slot.create(edition.is_some())?;
+        let entry = self.entry(Some(&reply));
+        let Some(slot) = self.admit(&entry)? else { return Ok(()) };
+        let sink = match (&edition, &self.args.checksum) {
+            // The checksum alone names the bytes, whichever mirror they come from.
+            (Some(_), Some(checksum)) => {
+                let source = Meta { id: id_of(&checksum.hex), modified: (0, 0), ..entry.meta };
+                slot.create_from(Some(&source), Some(&entry.meta))
+            }
+            _ => slot.create(edition.is_some()),
+        }?;
         self.prepare(&sink, &reply)?;
+        let gaps = sink.missing();
+        // What an earlier run left was of another edition.
+        if gaps.first().zip(reply.range.as_ref()).is_some_and(|(gap, sent)| gap.start < sent.start)
+        {
+            return Err(Setback::NoRanges);
+        }
+        let missing: u64 = gaps.iter().map(|gap| gap.end - gap.start).sum();
+        self.may_be_mixed.store(missing < entry.meta.size, Relaxed);
 
         let fetched = match &edition {
-            Some(edition) => Ranges::new(self, edition, &sink).fetch(reply).map(|()| edition.len),
+            Some(edition) => Ranges::fetch(self, edition, &sink, reply).map(|()| edition.len),
             None => self.fetch_whole(&sink, reply),
         };
         match fetched {
-            Ok(len) => Ok(self.publish(sink, len)?),
+            Ok(len) => self.publish(sink, len),
             Err(Setback::Final(fault)) => {
                 if fault.side == Side::Source {
                     // What has arrived stays, for the next run.
@@ -114,9 +187,6 @@ impl Transfer<'_> {
             None => self.remote.url.origin() + self.remote.url.target(),
         };
         let validator = edition.and_then(Edition::validator).unwrap_or_default();
-        let hash = blake3::hash(format!("{source}\n{validator}").as_bytes());
-        let word =
-            |at: usize| u64::from_le_bytes(*hash.as_bytes()[at..].first_chunk().expect("8 of 32"));
         let now = (UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as i64, 0);
         // The date is part of what a resumed run must match, so it is made up only where it is used.
         let is_used =
@@ -124,7 +194,7 @@ impl Transfer<'_> {
         let undated = if is_used { now } else { (0, 0) };
         let me = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
         let meta = Meta {
-            id: (word(0), word(8)),
+            id: id_of(&format!("{source}\n{validator}")),
             mode: FileType::RegularFile.as_raw_mode() | 0o666,
             links: 1,
             owner: me,
@@ -170,11 +240,17 @@ impl Transfer<'_> {
         }
     }
 
-    fn publish(&self, sink: Incoming, len: u64) -> Result<(), Fault> {
+    fn publish(&self, sink: Incoming, len: u64) -> Result<(), Setback> {
         let file = File::from(sink.fd().try_clone_to_owned().or_sink("read")?);
         if let Some(checksum) = &self.args.checksum {
             if let Some(difference) = checksum.mismatch(&file, len).or_sink("read")? {
-                return Err(Fault::source("download", difference).remedy("nothing was kept"));
+                if self.may_be_mixed.load(Relaxed) {
+                    self.notice("its parts do not add up to the checksum; starting again");
+                    return Err(Setback::NoRanges);
+                }
+                return Err(Fault::source("download", difference)
+                    .remedy("nothing was kept")
+                    .into());
             }
             self.report.counts.add(Count::Verified, 1);
         }
@@ -200,4 +276,11 @@ impl Transfer<'_> {
     pub fn notice(&self, what: &str) {
         self.report.notice(format!("{}: {what}", self.remote.url));
     }
+}
+
+fn id_of(name: &str) -> FileId {
+    let hash = blake3::hash(name.as_bytes());
+    let word =
+        |at: usize| u64::from_le_bytes(*hash.as_bytes()[at..].first_chunk().expect("8 of 32"));
+    (word(0), word(8))
 }

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use crate::copy::args::Operands;
+use crate::copy::operands::Operands;
 use crate::failure::Failure;
 
 /// Which way the bytes go, seen from where the command was typed.
@@ -50,6 +50,14 @@ impl Route {
                 (first.clone(), Direction::Pull)
             }
         };
+        let far_paths = match direction {
+            Direction::Push => std::slice::from_ref(&operands.destination),
+            Direction::Pull => &operands.sources,
+        };
+        if far_paths.iter().any(|path| path.as_os_str().as_bytes().starts_with(b":")) {
+            let remedy = "write HOST:PATH with one colon";
+            return Err(Failure::usage("HOST::MODULE names an rsync daemon").remedy(remedy));
+        }
         // ssh would take it for an option.
         if login.starts_with('-') || login.contains("@-") {
             return Err(Failure::usage(format_args!("{login:?} is not a host")).remedy(local_hint));

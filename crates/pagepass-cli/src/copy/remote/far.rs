@@ -3,13 +3,15 @@
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
 
 use super::address::Direction;
 use super::frames::{self, Landed, READY, Request, SETUP, START, TOTAL};
 use super::link::{Link, expect};
 use super::ring::Role;
 use super::streams::{self, Door, Stream};
-use super::{Connections, add_rdma, control_settings, receive, send};
+use super::{Connections, add_rdma, control_settings, limit_silence, receive, send};
 use crate::copy::data::Engine;
 use crate::copy::landing::Landing;
 use crate::copy::options::When;
@@ -18,6 +20,9 @@ use crate::copy::total::while_adding;
 use crate::copy::walk::Exclude;
 use crate::failure::{Failure, reason};
 use crate::wire::{Channel, Connection, Decoder, Encoder, Error, Token};
+
+/// What the near end may take to try every address for its streams.
+const DIALLING: Duration = Duration::from_secs(60);
 
 pub fn run() -> Result<(), Failure> {
     if io::stdin().is_terminal() {
@@ -34,6 +39,12 @@ pub fn run() -> Result<(), Failure> {
     let mut control = control_settings(None).accept(channel).map_err(lost)?;
     let setup = expect(&mut control.reader, SETUP).and_then(|bytes| Ok(frames::get_setup(bytes)?));
     let (request, operands, mut landed) = setup.map_err(lost)?;
+    if request.version != frames::VERSION {
+        control.abort(frames::OTHER_VERSION);
+        return Ok(());
+    }
+    let stall_timeout = request.stall_timeout;
+    control.reader.set_timeout(Some(stall_timeout + DIALLING));
 
     let landing = (request.direction == Direction::Push)
         .then(|| Landing::find(&operands.destination, operands.aim));
@@ -55,23 +66,21 @@ pub fn run() -> Result<(), Failure> {
         return Ok(());
     }
 
+    limit_silence(&mut control, role, stall_timeout);
     let link = Link::new(control.writer, closer, None);
     let connections = Connections::new(&link, control.reader, streams);
     let options = Arc::new(request.options);
     let engine = Engine::new(Arc::clone(&options), Report::new(&options, link.clone()));
     let result = match landing {
         Some(landing) => {
-            receive::Receiver::new(&link, &engine, landing, &operands.sources)?.run(connections)
+            let receiver = receive::Receiver::new(&link, &engine, landing, &operands.sources)?;
+            link.with_heartbeat(stall_timeout, || receiver.run(connections))
         }
         None => {
-            let send = || {
-                send::Sender::new(&link, &engine).run(
-                    connections,
-                    &operands.sources,
-                    &landed,
-                    &exclude,
-                )
-            };
+            let position = AtomicU64::new(0);
+            let sender = send::Sender::new(&link, &engine, &position);
+            let send = || sender.run(connections, &operands.sources, &landed, &exclude);
+            let send = || link.with_heartbeat(stall_timeout, send);
             let tell = |total| {
                 link.check(link.send(TOTAL, [total], &[]).and_then(|()| link.flush()));
             };
@@ -108,7 +117,7 @@ fn await_streams(
     landed.put(&mut ready);
     let address = address.map(|address| address.to_string()).unwrap_or_default();
     ready.bytes(token.reveal().as_bytes()).u32(port.into()).bytes(address.as_bytes());
-    control.writer.send(READY, &[], ready.bytes(refusal.as_bytes()))?;
+    control.writer.send(READY, &[], ready.bytes(refusal.as_bytes()).u32(frames::VERSION))?;
     control.writer.flush()?;
     let count = Decoder::new(expect(&mut control.reader, START)?).u32()?;
     door.map_or(Ok(Vec::new()), |door| door.collect(count))

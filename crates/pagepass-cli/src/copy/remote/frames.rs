@@ -1,19 +1,25 @@
-//! The frames of a copy, and their fields. docs/network-copy.md has the table.
+//! The frames of a copy, and their fields. docs/wire.md has the table.
 
 use std::ffi::{CString, OsStr};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::address::Direction;
-use crate::copy::args::Operands;
 use crate::copy::entry::{Entry, Meta, Name, Time, c_string};
 use crate::copy::landing::{Aim, Landing};
+use crate::copy::operands::Operands;
 use crate::copy::options::{Options, When};
 use crate::copy::report::Event;
 use crate::wire::{Decoder, Encoder, Malformed};
+
+/// Of these frames and their meaning. Version 1 did not say so.
+pub const VERSION: u32 = 2;
+pub const OTHER_VERSION: &str =
+    "the two machines run releases of pagepass that copy differently (install the same on both)";
 
 // Setting up.
 pub const SETUP: u8 = 1;
@@ -23,6 +29,8 @@ pub const START: u8 = 4;
 // Setting up RDMA, on each stream and from both ends.
 pub const AGREED: u8 = 5;
 pub const REFUSED: u8 = 6;
+// From both ends, on the control connection.
+pub const HEARTBEAT: u8 = 7;
 // From the far end, for the user.
 pub const MESSAGE: u8 = 10;
 pub const COPIED: u8 = 11;
@@ -71,6 +79,11 @@ pub fn head<const N: usize>(numbers: [u64; N]) -> [[u8; 8]; N] {
 /// What the near end asks of the far one.
 #[derive(Serialize, Deserialize)]
 pub struct Request {
+    #[serde(default)]
+    pub version: u32,
+    /// How long the other end may be silent.
+    #[serde(default)]
+    pub stall_timeout: Duration,
     pub direction: Direction,
     pub aim: Aim,
     pub options: Options,

@@ -1,18 +1,30 @@
 //! What the threads of one end share: the control connection's writer, and the way to end it all.
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
 use super::frames::{self, MAX_FIELDS, head};
 use crate::copy::report::{Console, Event, Report, Voice};
+use crate::copy::target::another_copy_waits;
+use crate::progress::while_ticking;
 use crate::wire::{Closer, Decoder, Error, Frame, Reader, Writer};
+
+/// The longest time between two heartbeats.
+const HEARTBEAT: Duration = Duration::from_secs(1);
+/// After this much silence, an end lets another copy have its locks. That waits for 10 s.
+const GIVE_WAY_AFTER: Duration = Duration::from_secs(4);
 
 pub struct Link {
     pub control: Mutex<Writer>,
     closers: Mutex<Vec<Closer>>,
     is_broken: AtomicBool,
+    /// The frames that have come on the control connection.
+    pub heard: AtomicU64,
+    /// A pipe or device is among the sources, so a second try would miss what the first has read.
+    pub reads_stream: AtomicBool,
     /// The first failure. The later ones only follow from it.
     failure: Mutex<Option<Error>>,
     /// At the near end, the user, and what to call the far end.
@@ -26,6 +38,8 @@ impl Link {
             control,
             closers,
             is_broken: false.into(),
+            heard: 0.into(),
+            reads_stream: false.into(),
             failure: Mutex::default(),
             user,
         })
@@ -34,6 +48,25 @@ impl Link {
     /// Makes a stream end with the rest.
     pub fn adopt(&self, closer: Closer) {
         self.closers.lock().unwrap().push(closer);
+    }
+
+    /// Runs `work`, and meanwhile shows the other end that this one is alive, however long it
+    /// hashes or syncs. So silence means a dead link, which the reader's timeout then ends.
+    pub fn with_heartbeat<T>(&self, stall_timeout: Duration, work: impl FnOnce() -> T) -> T {
+        // A failure is left to the reader: the other end may just have finished.
+        let beat = || drop(self.send(frames::HEARTBEAT, [], &[]).and_then(|()| self.flush()));
+        // On a thread of its own, since a dead link can hold up the heartbeat.
+        let mut last = (0, Instant::now());
+        let give_way = || match self.heard.load(SeqCst) {
+            heard if heard != last.0 => last = (heard, Instant::now()),
+            _ if last.1.elapsed() >= GIVE_WAY_AFTER && another_copy_waits() => {
+                let why = "it is silent, and another copy waits for these files";
+                self.check::<()>(Err(Error::Io(std::io::Error::other(why))));
+            }
+            _ => {}
+        };
+        let watched = || while_ticking(HEARTBEAT / 4, give_way, work);
+        while_ticking(HEARTBEAT.min(stall_timeout / 4), beat, watched)
     }
 
     /// Queues a frame on the control connection.
@@ -79,6 +112,9 @@ impl Link {
 
     /// Passes on what the far end has to say to the user. Any other frame is out of place.
     pub fn relay(&self, frame: &Frame, reader: &mut Reader) -> Result<(), Error> {
+        if frame.kind == frames::HEARTBEAT {
+            return Ok(());
+        }
         let (console, host) = self.user.as_ref().ok_or(Error::Malformed)?;
         if frame.kind == frames::TOTAL {
             console.set_total(Decoder::new(&frame.head).u64()?);

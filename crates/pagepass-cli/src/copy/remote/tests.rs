@@ -3,13 +3,15 @@
 use std::ffi::CString;
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::frames::{COMMIT, DATA, DIRECTORY, FINISH, NODE, OFFER, ROOT, head};
 use super::*;
+use crate::copy::data::Engine;
 use crate::copy::entry::{Entry, Meta, Name};
-use crate::copy::landing::Aim;
+use crate::copy::landing::{Aim, Landing};
 use crate::copy::options::Options;
-use crate::copy::report::{Event, Report, Voice};
+use crate::copy::report::{Count, Event, Report, Voice};
 use crate::wire::{Channel, Writer};
 
 struct Mute;
@@ -52,7 +54,7 @@ fn tell(writer: &mut Writer, kind: u8, ids: [u64; 2], name: &str, text: &Path) {
     writer.send(kind, head(ids).as_flattened(), &fields).unwrap();
     if kind == OFFER {
         writer.send(DATA, head([ids[0], 0]).as_flattened(), b"new").unwrap();
-        writer.send(COMMIT, head([ids[0], 3]).as_flattened(), &[]).unwrap();
+        writer.send(COMMIT, head([ids[0], 3, 0]).as_flattened(), &[]).unwrap();
     }
 }
 

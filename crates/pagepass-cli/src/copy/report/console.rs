@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Map, Value};
 
 use super::manifest::Manifest;
-use super::{Count, Event, Report, Voice};
+use super::{Count, Counts, Event, Report, Voice};
 use crate::copy::Args;
 use crate::failure::{Failure, say};
 use crate::progress::{Bar, Layout, while_ticking};
@@ -51,17 +51,28 @@ impl Console {
         self.total.store(bytes, Relaxed);
     }
 
-    /// Runs `work` under the progress bar, which shows `position`.
-    pub fn watch<T>(&self, position: impl Fn() -> u64 + Sync, work: impl FnOnce() -> T) -> T {
+    /// Runs `work` under the progress bar, which shows `position`. The rate is that of the bytes
+    /// that `counts` has seen move, since the position also leaps over what needs no copying.
+    pub fn watch<T>(
+        &self,
+        counts: &Counts,
+        position: impl Fn() -> u64 + Sync,
+        work: impl FnOnce() -> T,
+    ) -> T {
         let Some(bar) = &self.bar else { return work() };
         let total = || Some(self.total.load(Relaxed)).filter(|&total| total != u64::MAX);
-        let draw = || bar.show(position(), total(), "");
+        let draw = || bar.show_moved(position(), counts.bytes_moved(), total(), "");
         let result = while_ticking(REDRAW, draw, work);
         if bar.is_shown() {
             draw();
         }
         bar.finish();
         result
+    }
+
+    /// Empties the manifest, for another walk over the same sources.
+    pub fn restart(&self) {
+        self.manifest.iter().for_each(|manifest| manifest.lock().unwrap().clear());
     }
 
     /// Stores the manifest, prints the totals with `extra`, and decides the exit code.

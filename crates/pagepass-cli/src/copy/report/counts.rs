@@ -83,7 +83,11 @@ struct Shard {
 }
 
 #[derive(Default)]
-pub struct Counts([Shard; SHARDS]);
+pub struct Counts {
+    shards: [Shard; SHARDS],
+    /// The bytes that had moved at the last [`restart`](Self::restart).
+    moved_earlier: AtomicU64,
+}
 
 impl Counts {
     pub fn add(&self, count: Count, amount: u64) {
@@ -121,15 +125,23 @@ impl Counts {
             .into_iter()
             .map(|count| self.get(count))
             .fold(self.bytes_moved(), u64::saturating_add)
+            .saturating_sub(self.moved_earlier.load(Relaxed))
+    }
+
+    /// For another walk over the same sources, which counts everything anew but the bytes moved.
+    pub fn restart(&self) {
+        let counters = self.shards.iter().flat_map(|shard| shard.counts.iter().chain(&shard.files));
+        counters.for_each(|counter| counter.store(0, Relaxed));
+        self.moved_earlier.store(self.bytes_moved(), Relaxed);
     }
 
     fn sum(&self, counter: impl Fn(&Shard) -> &AtomicU64) -> u64 {
-        self.0.iter().map(|shard| counter(shard).load(Relaxed)).fold(0, u64::saturating_add)
+        self.shards.iter().map(|shard| counter(shard).load(Relaxed)).fold(0, u64::saturating_add)
     }
 
     fn own(&self) -> &Shard {
         static THREADS: AtomicUsize = AtomicUsize::new(0);
         thread_local!(static INDEX: usize = THREADS.fetch_add(1, Relaxed) % SHARDS);
-        &self.0[INDEX.with(|index| *index)]
+        &self.shards[INDEX.with(|index| *index)]
     }
 }

@@ -1,12 +1,12 @@
 //! `--manifest`: hashes in the format of `b3sum`, in a file that appears whole or not at all.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use crate::copy::entry::{c_string, path};
 use crate::copy::landing::{or_dot, split};
-use crate::copy::target::part_name;
+use crate::copy::target::{part_name, sync_directory};
 use crate::failure::Failure;
 
 pub struct Manifest {
@@ -39,6 +39,13 @@ impl Manifest {
         }
     }
 
+    /// Takes back all lines, unless they have gone to a device or link.
+    pub fn clear(&mut self) {
+        if self.part.is_some() {
+            self.failed = self.out.rewind().and_then(|()| self.out.get_ref().set_len(0)).err();
+        }
+    }
+
     pub fn publish(&mut self) -> Result<(), Failure> {
         self.store().map_err(|error| failure(&self.path, error))
     }
@@ -49,7 +56,7 @@ impl Manifest {
         self.out.get_ref().sync_all()?;
         fs::rename(part, &self.path)?;
         self.part = None;
-        File::open(or_dot(split(&self.path).0))?.sync_all()
+        Ok(sync_directory(File::open(or_dot(split(&self.path).0))?)?)
     }
 }
 

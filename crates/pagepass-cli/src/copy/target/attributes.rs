@@ -12,7 +12,7 @@ use crate::copy::entry::{Entry, Meta, Time, Xattrs};
 use crate::copy::fault::{Blame, Result};
 use crate::copy::options::Preserve;
 use crate::copy::report::Report;
-use crate::copy::xattr::{ACCESS_ACL, DEFAULT_ACL, is_acl, path_of};
+use crate::copy::xattr::{ACCESS_ACL, DEFAULT_ACL, Holder, follows_source, is_acl, path_of};
 use crate::failure::reason;
 
 const SET_IDS: u32 = 0o6000;
@@ -21,6 +21,8 @@ const GROUP_ACCESS: u32 = 0o070;
 /// What a copy is to have. `None` leaves what it was created with.
 pub struct Attributes<'a> {
     kind: FileType,
+    /// What the user asked for. The rest is inherited, as far as the file system allows.
+    asked: Preserve,
     owner: Option<(u32, u32)>,
     /// With the owner that its set-id bits are meant for.
     mode: Option<(u32, (u32, u32))>,
@@ -30,6 +32,8 @@ pub struct Attributes<'a> {
     pub present_owner: Option<(u32, u32)>,
     /// The copy may have ACLs that the source lacks: its own old ones, or inherited ones.
     pub has_other_acls: bool,
+    /// The copy was there before, so it may have extended attributes that the source lacks.
+    pub is_old: bool,
 }
 
 impl<'a> Attributes<'a> {
@@ -37,12 +41,14 @@ impl<'a> Attributes<'a> {
         let meta = &entry.meta;
         Self {
             kind: meta.kind(),
+            asked: preserve,
             owner: preserve.owner.then_some(meta.owner),
             mode: preserve.mode.then_some((meta.mode, meta.owner)),
             times: preserve.times.then_some([meta.accessed, meta.modified]),
             xattrs: Cow::Borrowed(&entry.xattrs),
             present_owner: None,
             has_other_acls: true,
+            is_old: true,
         }
     }
 
@@ -50,7 +56,7 @@ impl<'a> Attributes<'a> {
     pub fn inherit(&mut self, old: &Meta, mut xattrs: Xattrs) {
         let acls_are_settled = self.mode.is_some();
         xattrs.retain(|(name, _)| {
-            let is_settled = self.xattrs.iter().any(|(own, _)| own == name);
+            let is_settled = self.has(name) || (self.asked.xattrs && follows_source(name));
             // These vouch for the old bytes, and a write would have cleared them too.
             let is_stale =
                 [c"security.capability", c"security.ima", c"security.evm"].contains(&&**name);
@@ -60,6 +66,10 @@ impl<'a> Attributes<'a> {
         self.owner.get_or_insert(old.owner);
         self.mode
             .get_or_insert((if ME.0 == 0 { old.mode } else { old.mode & !SET_IDS }, old.owner));
+    }
+
+    fn has(&self, name: &CString) -> bool {
+        self.xattrs.iter().any(|(own, _)| own == name)
     }
 
     /// Sets all that it can, and returns the first failure. The order matters: a new owner clears
@@ -72,7 +82,7 @@ impl<'a> Attributes<'a> {
             true => fs::fsetxattr(fd, name, value, XattrFlags::empty()),
             false => fs::setxattr(path_of(fd), name, value, XattrFlags::empty()),
         };
-        let mut xattrs = Ok(());
+        let mut xattrs = self.remove_other_xattrs(fd, is_open);
         for (name, value) in self.xattrs.iter().filter(|(name, _)| !is_acl(name)) {
             match set(name, value) {
                 Err(errno @ (Errno::OPNOTSUPP | Errno::PERM | Errno::ACCESS)) => {
@@ -86,7 +96,36 @@ impl<'a> Attributes<'a> {
         let acls = acls.try_for_each(|(name, value)| set(name, value)).or_sink("keep the ACL of");
         let mode = self.set_mode(fd, is_open, *owner.as_ref().unwrap_or(&None), acls.is_ok());
         let times = self.set_times(fd, is_open);
-        owner.and(xattrs).and(acls).and(mode).and(times)
+        // cp would have written into the old file, and needed none of these calls.
+        let inherited = |result: Result<()>, is_asked: bool, what: &str| match result {
+            Err(fault) if !is_asked && fault.is_refusal() => {
+                report
+                    .notice(format!("the file system refuses to carry over an old file's {what}"));
+                Ok(())
+            }
+            result => result,
+        };
+        inherited(owner.map(drop), self.asked.owner, "owner")
+            .and(xattrs)
+            .and(inherited(acls, self.asked.mode, "ACL"))
+            .and(inherited(mode, self.asked.mode, "mode"))
+            .and(times)
+    }
+
+    fn remove_other_xattrs(&self, fd: BorrowedFd<'_>, is_open: bool) -> Result<()> {
+        if !self.is_old || !self.asked.xattrs {
+            return Ok(());
+        }
+        let path = path_of(fd);
+        let holder = if is_open { Holder::Open(fd) } else { Holder::Path(&path) };
+        let found = holder.read(follows_source).or_sink("read the attributes of")?;
+        let mut others = found.iter().map(|(name, _)| name).filter(|name| !self.has(name));
+        others
+            .try_for_each(|name| match is_open {
+                true => fs::fremovexattr(fd, name),
+                false => fs::removexattr(&path, name),
+            })
+            .or_sink("remove an attribute of")
     }
 
     /// Returns the owner that the copy now has, if that is known.
@@ -102,6 +141,7 @@ impl<'a> Attributes<'a> {
             Err(Errno::PERM | Errno::INVAL) if ME.0 != 0 => {
                 Ok(chown(None).ok().map(|()| (ME.0, group)))
             }
+            Err(_) if Meta::of(fd).is_ok_and(|now| now.owner == (user, group)) => Ok(self.owner),
             result => result.map(|()| self.owner).or_sink("keep the owner of"),
         }
     }
@@ -139,9 +179,12 @@ impl<'a> Attributes<'a> {
         if !has_acl {
             mode &= !GROUP_ACCESS;
         }
-        let mode = Mode::from_raw_mode(mode);
-        if is_open { fs::fchmod(fd, mode) } else { fs::chmod(path_of(fd), mode) }
-            .or_sink("keep the mode of")
+        let bits = Mode::from_raw_mode(mode);
+        match if is_open { fs::fchmod(fd, bits) } else { fs::chmod(path_of(fd), bits) } {
+            // exFAT and CIFS refuse the call even where it would change nothing.
+            Err(_) if Meta::of(fd).is_ok_and(|now| Mode::from_raw_mode(now.mode) == bits) => Ok(()),
+            result => result.or_sink("keep the mode of"),
+        }
     }
 
     fn set_times(&self, fd: BorrowedFd<'_>, is_open: bool) -> Result<()> {
@@ -155,4 +198,14 @@ impl<'a> Attributes<'a> {
         }
         .or_sink("keep the times of")
     }
+}
+
+/// Removes the rights `added`, which the owner had only so that the copy could be filled. A file
+/// system that has no modes to set keeps them, as it would under cp.
+pub fn take_back_access(fd: BorrowedFd<'_>, added: u32) -> Result<()> {
+    if added == 0 {
+        return Ok(());
+    }
+    let set = Meta::of(fd).and_then(|now| fs::fchmod(fd, Mode::from_raw_mode(now.mode & !added)));
+    set.or_sink("set the mode of").or_else(|f| if f.is_refusal() { Ok(()) } else { Err(f) })
 }

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use rustix::fs::{self, AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::attributes::Attributes;
+use super::attributes::{Attributes, take_back_access};
 use super::stage::{self, ME, part_name};
 use super::{Origin, Target};
 use crate::copy::entry::{Entry, FileId, Meta, Place};
@@ -131,9 +131,10 @@ impl Dir {
 
     fn open_child(&self, entry: &Entry) -> Result<(OwnedFd, State)> {
         let (options, name) = (&self.target.options, entry.name.to.as_c_str());
-        let open = |name| open_directory(&self.fd, name, OFlags::NOFOLLOW).or_sink("open");
+        let open = |name: &CStr| open_directory(&self.fd, name, OFlags::NOFOLLOW).or_sink("open");
         match self.look_up(name)? {
             Some(old) if old.kind().is_dir() => return Ok((open(name)?, self.state)),
+            Some(_) if self.state == State::Leftover && options.dry_run => {}
             Some(_) if self.state == State::Leftover => {
                 stage::remove(self.fd(), name).or_sink("replace")?;
             }
@@ -144,7 +145,11 @@ impl Dir {
         let access = if options.preserve.mode { 0 } else { entry.meta.mode & 0o1777 };
         let mode = Mode::from_raw_mode(access | OWNER_ACCESS);
         if options.dry_run {
-            Ok((self.fd.try_clone().or_sink("open")?, State::Imagined))
+            let is_staged = self.state == State::Existing && !options.inplace;
+            match is_staged.then(|| open(&part_name(name))) {
+                Some(Ok(leftover)) => Ok((leftover, State::Leftover)),
+                _ => Ok((self.fd.try_clone().or_sink("open")?, State::Imagined)),
+            }
         } else if self.is_hidden || options.inplace {
             fs::mkdirat(&self.fd, name, mode).or_sink("create")?;
             Ok((open(name)?, State::New))
@@ -202,13 +207,21 @@ impl Dir {
         // In another's directory, a new file's group depends on mount options.
         attributes.present_owner = (self.meta.owner == *ME).then_some(*ME);
         attributes.has_other_acls = self.has_default_acl;
+        attributes.is_old = false;
         attributes
     }
 
     /// A file whose mode will be set later is private until then. Otherwise the umask decides.
-    pub(super) fn first_mode(&self, entry: &Entry, replaces: bool) -> Mode {
-        let is_set_later = self.target.options.preserve.mode || replaces;
-        Mode::from_raw_mode(if is_set_later { 0o600 } else { entry.meta.mode & 0o777 })
+    pub(super) fn first_mode(&self, entry: &Entry, replaces: Option<&Meta>) -> Mode {
+        Mode::from_raw_mode(match replaces {
+            _ if self.target.options.preserve.mode => 0o600,
+            // As near to the old mode as is safe under any owner, in case chmod is refused.
+            Some(old) => {
+                let everyone = old.mode & old.mode >> 3 & 0o7;
+                old.mode & 0o700 | everyone << 3 | everyone
+            }
+            None => entry.meta.mode & 0o777,
+        })
     }
 
     fn finish(&self, parent: &Self, entry: &Entry) -> Result<()> {
@@ -218,6 +231,7 @@ impl Dir {
         }
         let mut attributes = Attributes::of(entry, options.preserve);
         attributes.has_other_acls = self.state != State::New || self.has_default_acl;
+        attributes.is_old = self.state != State::New;
         attributes.present_owner = Some(self.meta.owner);
         let applied = attributes.apply(self.fd(), true, report).and(self.take_back_access(entry));
 
@@ -225,7 +239,7 @@ impl Dir {
         match (options.sync, is_part) {
             // One call for the whole new tree.
             (true, true) => fs::syncfs(&self.fd).or_sink("sync")?,
-            (true, false) if !self.is_hidden => fs::fsync(&self.fd).or_sink("sync")?,
+            (true, false) if !self.is_hidden => stage::sync_directory(&self.fd).or_sink("sync")?,
             _ => {}
         }
         if is_part {
@@ -239,12 +253,10 @@ impl Dir {
 
     /// Removes the owner's rights that were added only to fill the directory.
     fn take_back_access(&self, entry: &Entry) -> Result<()> {
-        let added = OWNER_ACCESS & !entry.meta.mode;
-        if added == 0 || self.state == State::Existing || self.target.options.preserve.mode {
+        if self.state == State::Existing || self.target.options.preserve.mode {
             return Ok(());
         }
-        fs::fchmod(&self.fd, Mode::from_raw_mode(self.meta.mode & !added))
-            .or_sink("set the mode of")
+        take_back_access(self.fd(), OWNER_ACCESS & !entry.meta.mode)
     }
 
     fn prune(&self) -> std::io::Result<()> {

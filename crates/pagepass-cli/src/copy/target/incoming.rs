@@ -1,23 +1,25 @@
 //! A file while its bytes arrive.
 
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
-use rustix::fs::{self, Mode, OFlags};
+use rustix::fs::{self, Mode, OFlags, SeekFrom};
 use rustix::io::Errno;
 
-use super::dir::State;
+use super::attributes::take_back_access;
+use super::dir::{Dir, State};
 use super::journal::{Journal, digest};
 use super::slot::Slot;
 use super::stage::{self, journal_name, part_name};
 use crate::copy::entry::Meta;
-use crate::copy::fault::{Blame, Result};
+use crate::copy::fault::{Blame, Fault, Result};
 use crate::copy::options::Existing;
 use crate::copy::report::Count;
 use crate::copy::xattr::{Holder, path_through};
 use crate::sys::file::{close, start_writeback};
+use crate::units::Size;
 
 /// Smaller files are copied again rather than resumed.
 pub const RESUMABLE: u64 = 1 << 20;
@@ -50,57 +52,91 @@ enum Route {
     Through,
 }
 
+impl Dir {
+    /// How much of the start of `name` an interrupted run has written, from whatever source.
+    pub fn resumable_prefix(&self, name: &CStr) -> u64 {
+        let journal = Journal::new(journal_name(name.to_bytes()), 0, Duration::ZERO);
+        let written = merged(journal.peek_any(self.fd()).into_iter().map(range_of));
+        written.first().filter(|range| range.start == 0).map_or(0, |range| range.end)
+    }
+}
+
 impl Slot {
     /// Opens the file to write to. If `resumable`, every range will be written at its offset, and
     /// ranges that an interrupted run wrote for the same state of the source are kept.
     pub fn create(self, resumable: bool) -> Result<Incoming> {
+        let source = self.entry.meta;
+        self.create_from(resumable.then_some(&source), None)
+    }
+
+    /// The same, where the work is noted as that on `source`, and work on `alias` is kept too.
+    pub fn create_from(self, source: Option<&Meta>, alias: Option<&Meta>) -> Result<Incoming> {
         let (dir, options) = (&self.dir, &self.dir.target.options);
-        let resumable = resumable && self.entry.meta.size >= RESUMABLE;
+        if options.dry_run {
+            return Err(Fault::sink("write", "this is a dry run"));
+        }
+        let journal = source.filter(|source| source.size >= RESUMABLE).map(|source| {
+            let subject = |source: &Meta| digest(&[&source.fingerprint(), &options.shape()]);
+            Journal::new(journal_name(self.name().to_bytes()), subject(source), Duration::ZERO)
+                .with_alias(alias.map(subject))
+        });
         if dir.state == State::Leftover && self.old.is_some() {
             stage::remove(dir.fd(), self.name()).or_sink("replace")?;
         }
-        let access = if options.hashes() { OFlags::RDWR } else { OFlags::WRONLY };
         let old = self.old.filter(|_| dir.state == State::Existing);
         let (route, flags) = match old.map(|old| old.kind().is_file()) {
             // A file behind `/dev/stdout` was emptied by the shell, if it was meant to be.
             Some(true) if self.writes_through => (Route::Through, OFlags::WRONLY | OFlags::APPEND),
+            Some(false) if self.is_block_device() && options.verify => {
+                (Route::Through, OFlags::RDWR)
+            }
             Some(false) if self.writes_through => (Route::Through, OFlags::WRONLY),
             Some(true) if options.inplace => {
-                (Route::Reused, access | OFlags::TRUNC | OFlags::NOFOLLOW)
+                (Route::Reused, OFlags::RDWR | OFlags::TRUNC | OFlags::NOFOLLOW)
             }
-            None if options.inplace || (dir.is_hidden && !resumable) => {
-                (Route::Created, access | OFlags::CREATE | OFlags::EXCL)
+            None if options.inplace || (dir.is_hidden && journal.is_none()) => {
+                (Route::Created, OFlags::RDWR | OFlags::CREATE | OFlags::EXCL)
             }
-            _ => return self.create_part(resumable),
+            _ => return self.create_part(journal),
         };
-        let flags = flags | OFlags::NOCTTY | OFlags::CLOEXEC;
-        let file = match fs::openat(dir.fd(), self.name(), flags, self.first_mode()) {
+        let always = OFlags::NOCTTY | OFlags::CLOEXEC;
+        let open = |flags| fs::openat(dir.fd(), self.name(), flags | always, self.first_mode());
+        let opened = match open(flags) {
+            // Reading is needed only to check the copy.
+            Err(Errno::ACCESS) if route == Route::Reused && !options.hashes() => {
+                open((flags - OFlags::RDWR) | OFlags::WRONLY)
+            }
+            opened => opened,
+        };
+        let file = match opened {
             Err(Errno::ACCESS | Errno::TXTBSY) if route == Route::Reused && options.force => {
-                return self.create_part(resumable);
+                return self.create_part(journal);
             }
             opened => opened.or_sink("create")?,
         };
         if route == Route::Reused {
             self.check_is_old(&file)?;
         }
-        let file = Some(file);
-        Ok(Incoming { slot: Some(self), file, route, journal: None, present: Vec::new() })
+        let (file, len) = (Some(file), self.entry.meta.size);
+        let incoming =
+            Incoming { slot: Some(self), file, route, journal: None, present: Vec::new() };
+        incoming.check_room(len).map(|()| incoming)
     }
 
-    fn create_part(self, resumable: bool) -> Result<Incoming> {
+    fn is_block_device(&self) -> bool {
+        self.writes_through && self.old.is_some_and(|old| old.kind().is_block_device())
+    }
+
+    fn create_part(self, journal: Option<Journal>) -> Result<Incoming> {
         let (dir, part) = (&self.dir, part_name(self.name()));
-        let journal = resumable.then(|| {
-            let subject = digest(&[&self.entry.meta.fingerprint(), &dir.target.options.shape()]);
-            Journal::new(journal_name(self.name().to_bytes()), subject, Duration::ZERO)
-        });
-        let (mut present, mut has_leftover) = (Vec::new(), resumable);
+        let (mut present, mut has_leftover) = (Vec::new(), journal.is_some());
         let mode = self.first_mode() | Mode::from_raw_mode(READ_WRITE);
         let claimed = stage::claim_file(dir.fd(), &part, mode, |leftover| {
             has_leftover = true;
             if leftover.links == 1 && stage::is_ours(leftover, &dir.meta) {
                 let records = journal.iter().flat_map(|journal| journal.resume(dir.fd()));
-                let range = |record| (record >> 64) as u64..leftover.size.min(record as u64);
-                present = merged(records.map(range));
+                let within = |range: Range<u64>| range.start..range.end.min(leftover.size);
+                present = merged(records.map(range_of).map(within));
             }
             !present.is_empty()
         });
@@ -132,7 +168,7 @@ impl Slot {
     }
 
     fn first_mode(&self) -> Mode {
-        self.dir.first_mode(&self.entry, self.replaces().is_some())
+        self.dir.first_mode(&self.entry, self.replaces())
     }
 }
 
@@ -145,7 +181,27 @@ impl Incoming {
         self.file.as_ref().expect("present until published").as_fd()
     }
 
-    /// Whether it takes bytes only in order, keeps no holes, and cannot be read back.
+    pub fn is_block_device(&self) -> bool {
+        self.slot().is_block_device()
+    }
+
+    /// Fails if this is a device that `len` bytes would not fit on. Call it before the first write.
+    pub fn check_room(&self, len: u64) -> Result<()> {
+        if !self.is_block_device() {
+            return Ok(());
+        }
+        let room = fs::seek(self.fd(), SeekFrom::End(0)).or_sink("measure")?;
+        fs::seek(self.fd(), SeekFrom::Start(0)).or_sink("measure")?;
+        if len > room {
+            let why = format!("it holds {}, which is {} too little", Size(room), Size(len - room));
+            return Err(
+                Fault::sink("write", why).remedy("nothing was written; use a larger device")
+            );
+        }
+        Ok(())
+    }
+
+    /// Whether it takes bytes only in order and keeps no holes.
     pub fn is_stream(&self) -> bool {
         self.route == Route::Through
     }
@@ -178,9 +234,10 @@ impl Incoming {
     pub fn publish(mut self, hash: Option<blake3::Hash>) -> Result<()> {
         let slot = self.slot();
         let (dir, options) = (&slot.dir, &slot.dir.target.options);
-        slot.warn(self.dress());
-        // A hidden directory is synced as a whole, before it gets its name.
-        let syncs = options.sync && !dir.is_hidden;
+        let is_dressed = self.dress().map_err(|fault| slot.fail(fault)).is_ok();
+        // A hidden directory is synced as a whole, before it gets its name. A device reports a
+        // failed write only to a sync.
+        let syncs = (options.sync && !dir.is_hidden) || self.is_block_device();
         match syncs.then(|| fs::fsync(self.fd())) {
             Some(Err(Errno::INVAL | Errno::ROFS)) if self.is_stream() => {}
             result => result.unwrap_or(Ok(())).or_sink("sync")?,
@@ -199,12 +256,13 @@ impl Incoming {
             }
             self.route = Route::Reused;
         }
-        let made = Meta::of(self.fd()).ok().filter(|_| !self.is_stream());
+        // What failed must fail again in a resumed run, so it is not noted as finished.
+        let made = Meta::of(self.fd()).ok().filter(|_| is_dressed && !self.is_stream());
         self.file.take().map_or(Ok(()), close).or_sink("write")?;
         let slot = self.slot.take().expect("present until published");
         // A directory that a link led to is not synced by anyone else.
         if syncs && slot.dir.place.parent.is_none() && !slot.writes_through && slot.old.is_some() {
-            slot.warn(fs::fsync(slot.dir.fd()).or_sink("sync"));
+            slot.warn(stage::sync_directory(slot.dir.fd()).or_sink("sync"));
         }
         slot.conclude(Some(Count::Files), made, hash);
         Ok(())
@@ -217,24 +275,18 @@ impl Incoming {
             (Route::Through, _) => return Ok(()),
             (Route::Reused, old) => {
                 attributes.present_owner = old.map(|old| old.owner);
-                attributes.has_other_acls = true;
+                (attributes.has_other_acls, attributes.is_old) = (true, true);
             }
             (Route::Part(_), Some(old)) => {
                 let path = path_through(slot.dir.fd(), slot.name());
                 attributes.inherit(old, Holder::Link(&path).read(|_| true).unwrap_or_default());
             }
-            (Route::Part(_), None) => self.take_back_access().or_sink("set the mode of")?,
+            (Route::Part(_), None) => {
+                take_back_access(self.fd(), READ_WRITE & !slot.first_mode().bits())?;
+            }
             (Route::Created, _) => {}
         }
         attributes.apply(self.fd(), true, &slot.dir.target.report)
-    }
-
-    /// Removes the owner's rights that were added only so that the part could be opened again.
-    fn take_back_access(&self) -> rustix::io::Result<()> {
-        match READ_WRITE & !self.slot().first_mode().bits() {
-            0 => Ok(()),
-            added => fs::fchmod(self.fd(), Mode::from_raw_mode(Meta::of(self.fd())?.mode & !added)),
-        }
     }
 
     fn remove_journal(&self) {
@@ -257,6 +309,10 @@ impl Drop for Incoming {
             Route::Reused | Route::Through => {}
         }
     }
+}
+
+fn range_of(record: u128) -> Range<u64> {
+    (record >> 64) as u64..record as u64
 }
 
 /// Sorts ranges, and joins those that touch.

@@ -46,6 +46,8 @@ pub fn digest(parts: &[&[u8]]) -> u128 {
 pub struct Journal {
     name: CString,
     subject: u128,
+    /// Records about this hold too, and are taken over.
+    alias: Option<u128>,
     /// How long records may wait in memory. Work that is over by then never creates the file.
     delay: Duration,
     state: Mutex<State>,
@@ -64,7 +66,25 @@ impl Journal {
     pub fn new(name: CString, subject: u128, delay: Duration) -> Self {
         let (flushed_at, synced_at, pending) = (Instant::now(), Instant::now(), Vec::new());
         let state = State { file: None, broken: false, written: 0, pending, flushed_at, synced_at };
-        Self { name, subject, delay, state: Mutex::new(state) }
+        Self { name, subject, alias: None, delay, state: Mutex::new(state) }
+    }
+
+    pub fn with_alias(self, alias: Option<u128>) -> Self {
+        Self { alias, ..self }
+    }
+
+    /// The records that [`resume`](Self::resume) would return. It changes nothing.
+    pub fn peek(&self, dir: BorrowedFd<'_>) -> Vec<u128> {
+        self.read(dir, |subject| self.is_about(subject)).map(|(_, all)| all).unwrap_or_default()
+    }
+
+    /// The same whatever they are about, as a hint at what may be resumed.
+    pub fn peek_any(&self, dir: BorrowedFd<'_>) -> Vec<u128> {
+        self.read(dir, |_| true).map(|(_, all)| all).unwrap_or_default()
+    }
+
+    fn is_about(&self, subject: u128) -> bool {
+        subject == self.subject || Some(subject) == self.alias
     }
 
     /// Takes over what an earlier run left, and returns the records that still hold.
@@ -79,6 +99,17 @@ impl Journal {
     }
 
     fn load(&self, dir: BorrowedFd<'_>) -> io::Result<(File, Vec<u128>)> {
+        let (file, records) = self.read(dir, |subject| self.is_about(subject))?;
+        file.set_len(HEADER + records.len() as u64 * RECORD)?;
+        file.write_all_at(&self.header(dir)[..SYNCED_AT as usize], 0)?;
+        Ok((file, records))
+    }
+
+    fn read(
+        &self,
+        dir: BorrowedFd<'_>,
+        is_wanted: impl Fn(u128) -> bool,
+    ) -> io::Result<(File, Vec<u128>)> {
         let file = self.open(dir, OFlags::empty())?;
         let (meta, expected) = (Meta::of(&file)?, self.header(dir));
         if !meta.kind().is_file() || meta.links != 1 || !is_ours(&meta, &Meta::of(dir)?) {
@@ -86,7 +117,8 @@ impl Journal {
         }
         let (mut reader, mut header) = (BufReader::new(&file), [0; HEADER as usize]);
         reader.read_exact(&mut header)?;
-        if header[..32] != expected[..32] {
+        let subject = u128::from_le_bytes(header[16..32].try_into().expect("16 bytes"));
+        if header[..16] != *MAGIC || !is_wanted(subject) {
             return Err(io::ErrorKind::InvalidData.into());
         }
         let mut count = meta.size.saturating_sub(HEADER) / RECORD;
@@ -98,8 +130,6 @@ impl Journal {
             reader.read_exact(&mut record).map(|()| u128::from_le_bytes(record))
         };
         let records = (0..count).map(read).collect::<io::Result<_>>()?;
-        file.set_len(HEADER + count * RECORD)?;
-        file.write_all_at(&expected[..SYNCED_AT as usize], 0)?;
         Ok((file, records))
     }
 

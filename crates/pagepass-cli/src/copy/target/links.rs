@@ -11,9 +11,11 @@ use super::dir::Dir;
 use super::slot::Slot;
 use crate::copy::entry::{FileId, Meta, Place};
 use crate::copy::fault::{Blame, Fault, Result};
+use crate::copy::options::Follow;
 use crate::copy::report::Count;
 
-/// By source file. A file is forgotten once all its names have been seen.
+/// By source file. A file is forgotten once all its names have been seen, which cannot be known
+/// where symbolic links are followed.
 #[derive(Default)]
 pub struct Links(Mutex<HashMap<FileId, Link>>);
 
@@ -29,6 +31,8 @@ enum Link {
 struct Made {
     place: Arc<Place>,
     name: CString,
+    /// This run wrote it, or would have.
+    is_new: bool,
     hash: Option<Box<blake3::Hash>>,
 }
 
@@ -59,12 +63,14 @@ impl Links {
         None
     }
 
-    pub fn made(&self, first: &Slot, hash: Option<blake3::Hash>) {
+    pub fn made(&self, first: &Slot, is_new: bool, hash: Option<blake3::Hash>) {
         let (place, name) = (Arc::clone(&first.dir.place), first.name().to_owned());
-        let copy = Arc::new(Made { place, name, hash: hash.map(Box::new) });
+        let copy = Arc::new(Made { place, name, is_new, hash: hash.map(Box::new) });
         let mut links = self.0.lock().unwrap();
         let Some(Link::Copying(waiting)) = links.remove(&first.entry.meta.id) else { return };
-        if let unseen @ 1.. = first.entry.meta.links.saturating_sub(1 + waiting.len() as u64) {
+        let follows = first.dir.target.options.follow != Follow::Never;
+        let names = if follows { u64::MAX } else { first.entry.meta.links };
+        if let unseen @ 1.. = names.saturating_sub(1 + waiting.len() as u64) {
             links.insert(first.entry.meta.id, Link::Made { copy: Arc::clone(&copy), unseen });
         }
         drop(links);
@@ -84,24 +90,35 @@ impl Links {
 
 impl Made {
     fn link(&self, slot: Slot) {
+        let hash = self.hash.as_deref().copied();
+        if self.is_linked(&slot) {
+            return slot.keep_existing(hash);
+        }
         match self.link_to(&slot) {
             Ok(made) => {
                 slot.dir.target.report.counts.add(Count::SkippedBytes, slot.entry.meta.size);
-                slot.conclude(Some(Count::HardLinks), made, self.hash.as_deref().copied());
+                slot.conclude(Some(Count::HardLinks), made, hash);
             }
             Err(fault) => slot.fail(fault),
         }
     }
 
+    fn is_linked(&self, slot: &Slot) -> bool {
+        let copy = || Meta::at(Dir::reopen(&self.place).ok()?, &self.name, false).ok();
+        !self.is_new && slot.old.is_some_and(|old| copy().is_some_and(|copy| copy.id == old.id))
+    }
+
     /// Returns the file's new state, since a link moves its ctime.
     fn link_to(&self, slot: &Slot) -> Result<Option<Meta>> {
-        let (from, to) = (Dir::reopen(&self.place)?, slot.dir.fd());
-        let state = || Meta::at(&from, &self.name, false).ok();
-        if slot.old.is_none_or(|old| state().is_none_or(|copy| copy.id != old.id)) {
-            slot.dir.put(slot.name(), |name| {
-                linkat(&from, &self.name, to, name, AtFlags::empty()).or_sink("link")
-            })?;
+        if slot.dir.target.options.dry_run {
+            return Ok(None);
         }
-        Ok(state())
+        let (from, to) = (Dir::reopen(&self.place)?, slot.dir.fd());
+        slot.dir.put(slot.name(), |name| {
+            let linked = linkat(&from, &self.name, to, name, AtFlags::empty()).or_sink("link");
+            let remedy = "with --no-preserve=links, each name gets a copy";
+            linked.map_err(|fault| if fault.is_refusal() { fault.remedy(remedy) } else { fault })
+        })?;
+        Ok(Meta::at(&from, &self.name, false).ok())
     }
 }

@@ -12,8 +12,12 @@ mod dir;
 mod incoming;
 mod journal;
 mod links;
+mod node;
 mod slot;
 mod stage;
+#[cfg(test)]
+mod tests;
+mod waiting;
 mod whole;
 
 use std::collections::HashMap;
@@ -24,12 +28,13 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use rustix::fs::{fsync, syncfs};
+use rustix::fs::syncfs;
 
 pub use dir::Dir;
 pub use incoming::{Incoming, RESUMABLE};
 pub use slot::Slot;
-pub use stage::{is_work_name, part_name};
+pub use stage::{is_work_name, part_name, sync_directory};
+pub use waiting::another_copy_waits;
 
 use self::attributes::Attributes;
 use self::journal::{Journal, digest};
@@ -90,7 +95,8 @@ impl Target {
         let key = format!("{:016x}", digest(&[&command.join(&0)]) as u64);
         let name = stage::journal_name(key.as_bytes());
         let journal = Journal::new(name, digest(&[&options.shape()]), JOURNAL_DELAY);
-        let mut finished = if options.dry_run { Vec::new() } else { journal.resume(fd.as_fd()) };
+        let mut finished =
+            if options.dry_run { journal.peek(fd.as_fd()) } else { journal.resume(fd.as_fd()) };
         finished.sort_unstable();
 
         let root = Place::root(&landing.path, Some(fd));
@@ -145,7 +151,7 @@ impl Target {
             self.file_systems.lock().unwrap().values().try_for_each(syncfs).or_sink("sync")?;
         }
         if self.options.sync {
-            fsync(self.fd()).or_sink("sync")?;
+            sync_directory(self.fd()).or_sink("sync")?;
         }
         merged
     }

@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use super::Origin;
 use super::attributes::Attributes;
 use super::dir::{Dir, State};
-use super::stage::{self, ME, part_name};
+use super::stage::ME;
 use crate::copy::entry::{Entry, Meta, Name, Place, c_string, path};
 use crate::copy::fault::{Blame, Fault, Result};
 use crate::copy::landing::{open_directory, or_dot, split};
@@ -31,51 +31,17 @@ pub struct Slot {
     pub(super) writes_through: bool,
     /// Other names of the same file wait for this one.
     pub(super) is_first_link: bool,
+    is_kept: bool,
 }
 
 impl Dir {
-    /// Decides what to do about a file. `None` means that its bytes are not needed.
+    /// Decides what to do about a file. `None` means that it is a hard link to another, and is
+    /// taken care of. Look at [`Slot::is_kept`] before writing.
     pub fn admit(self: &Arc<Self>, entry: &Entry) -> Result<Option<Slot>> {
         self.admit_as(entry, Count::Files)
     }
 
-    /// Makes a symbolic link with this `text`, or a FIFO, socket or device.
-    pub fn node(self: &Arc<Self>, entry: &Entry, text: &CStr) -> Result<()> {
-        let meta = &entry.meta;
-        let what = if meta.kind().is_symlink() { Count::Symlinks } else { Count::SpecialFiles };
-        let Some(slot) = self.admit_as(entry, what)? else { return Ok(()) };
-        let access = if self.target.options.preserve.mode { 0o600 } else { 0o7777 };
-        let mode = Mode::from_raw_mode(meta.mode & access);
-        self.put(&entry.name.to, |name| {
-            match what {
-                Count::Symlinks => fs::symlinkat(text, self.fd(), name),
-                _ => fs::mknodat(self.fd(), name, meta.kind(), mode, meta.device),
-            }
-            .or_sink("create")?;
-            slot.warn(slot.dress_node(name));
-            Ok(())
-        })?;
-        slot.conclude(Some(what), None, None);
-        Ok(())
-    }
-
-    /// Lets `make` create something with no bytes to write, and gives it `name` in one step.
-    pub(super) fn put(&self, name: &CStr, make: impl FnOnce(&CStr) -> Result<()>) -> Result<()> {
-        if self.state != State::Existing {
-            if self.state == State::Leftover {
-                stage::remove(self.fd(), name).or_sink("replace")?;
-            }
-            return make(name);
-        }
-        let part = part_name(name);
-        stage::remove(self.fd(), &part).or_sink("create")?;
-        let result = make(&part).and_then(|()| stage::publish(self.fd(), &part, name, true));
-        // A rename between two names of one file succeeds, and leaves both.
-        self.unlink(&part);
-        result
-    }
-
-    fn admit_as(self: &Arc<Self>, entry: &Entry, what: Count) -> Result<Option<Slot>> {
+    pub(super) fn admit_as(self: &Arc<Self>, entry: &Entry, what: Count) -> Result<Option<Slot>> {
         let target = &self.target;
         if target.wants_directory && entry.name.operand.is_some() {
             return Err(Fault::sink("copy into", "there is no such directory"));
@@ -86,17 +52,17 @@ impl Dir {
             old: self.look_up(&entry.name.to)?,
             writes_through: false,
             is_first_link: false,
+            is_kept: false,
         };
-        if self.state == State::Existing && !slot.may_replace(what)? {
-            target.report.skipped(entry.meta.size);
-            return Ok(None);
-        }
-        if target.options.dry_run {
-            target.report.copied(what, &self.place, &entry.name);
-            return Ok(None);
-        }
-        let has_other_names = entry.meta.links > 1 && !slot.writes_through;
-        if has_other_names && target.options.preserve.links {
+        slot.is_kept = self.state == State::Existing && !slot.may_replace(what)?;
+        // A file that `-u` finds up to date can stand for its source. One that is newer cannot.
+        let is_copy = |old: Meta| {
+            target.options.existing == Existing::ReplaceOlder
+                && (old.kind(), old.size, old.modified)
+                    == (entry.meta.kind(), entry.meta.size, entry.meta.modified)
+        };
+        let may_link = target.options.may_link(entry) && !slot.writes_through;
+        if may_link && (!slot.is_kept || slot.old.is_some_and(is_copy)) {
             return Ok(target.links.join(slot));
         }
         Ok(Some(slot))
@@ -106,6 +72,23 @@ impl Dir {
 impl Slot {
     pub fn name(&self) -> &CStr {
         &self.entry.name.to
+    }
+
+    /// Whether `-n` or `-u` protects what has the name. Then call
+    /// [`keep_existing`](Self::keep_existing).
+    pub fn is_kept(&self) -> bool {
+        self.is_kept
+    }
+
+    /// Leaves what has the name as it is. `hash` is its own, for the manifest.
+    pub fn keep_existing(self, hash: Option<blake3::Hash>) {
+        self.dir.target.report.skipped(self.entry.meta.size);
+        self.conclude(None, None, hash);
+    }
+
+    /// In a dry run, lists the file as copied.
+    pub fn pretend(self) {
+        self.conclude(Some(Count::Files), None, None);
     }
 
     /// Whether an interrupted run finished this very copy, and neither side has changed since.
@@ -147,7 +130,8 @@ impl Slot {
             attributes.apply(old.as_fd(), true, &target.report)?;
             Meta::of(&old).or_sink("read")
         };
-        let made = hash.and_then(|_| dress().map_err(|fault| self.fail(fault)).ok());
+        let changes = hash.filter(|_| !target.options.dry_run);
+        let made = changes.and_then(|_| dress().map_err(|fault| self.fail(fault)).ok());
         target.report.skipped(self.entry.meta.size);
         self.conclude(None, made, hash);
     }
@@ -170,7 +154,8 @@ impl Slot {
         result.unwrap_or_else(|fault| self.fail(fault));
     }
 
-    /// Records that the name now holds the copy, whose state is `made`.
+    /// Records that the name now holds the copy, whose state is `made`. `what` is `None` if it was
+    /// there already.
     pub(super) fn conclude(
         mut self,
         what: Option<Count>,
@@ -187,14 +172,8 @@ impl Slot {
         }
         target.report.hashed(place, &self.entry.name, hash);
         if std::mem::take(&mut self.is_first_link) {
-            target.links.made(&self, hash);
+            target.links.made(&self, what.is_some(), hash);
         }
-    }
-
-    fn dress_node(&self, name: &CStr) -> Result<()> {
-        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let node = fs::openat(self.dir.fd(), name, flags, Mode::empty()).or_sink("open")?;
-        self.dir.attributes(&self.entry).apply(node.as_fd(), false, &self.dir.target.report)
     }
 
     /// Applies cp's rules to what has the name now. `false` leaves it alone.

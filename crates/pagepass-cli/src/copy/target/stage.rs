@@ -12,6 +12,7 @@ use rustix::fs::{self, AtFlags, FlockOperation, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
 
 use super::journal::digest;
+use super::waiting::Waiting;
 use crate::copy::entry::Meta;
 use crate::copy::fault::{Blame, Fault, Result};
 use crate::copy::xattr::path_through;
@@ -63,12 +64,13 @@ pub fn is_ours(leftover: &Meta, dir: &Meta) -> bool {
 /// Locks `part`, and returns its state if it still goes by `name`: the last holder may have
 /// published or removed it meanwhile.
 pub fn lock(dir: BorrowedFd<'_>, name: &CStr, part: &OwnedFd) -> Result<Option<Meta>> {
-    let mut waited = Duration::ZERO;
+    let (mut waited, mut waiting) = (Duration::ZERO, None);
     // Other errors mean a file system without locks, which must do without.
     while fs::flock(part, FlockOperation::NonBlockingLockExclusive) == Err(Errno::WOULDBLOCK) {
         if waited >= PATIENCE {
             return Err(Fault::sink("write", "another copy is writing it").remedy("wait for that"));
         }
+        waiting.get_or_insert_with(Waiting::new).announce();
         std::thread::sleep(RETRY);
         waited += RETRY;
     }
@@ -121,10 +123,19 @@ pub fn remove(dir: BorrowedFd<'_>, name: &CStr) -> std::io::Result<()> {
 pub fn publish(dir: impl AsFd, part: &CStr, name: &CStr, replace: bool) -> Result<()> {
     let rename = || fs::renameat(&dir, part, &dir, name);
     let keep = || match fs::renameat_with(&dir, part, &dir, name, RenameFlags::NOREPLACE) {
+        // NFS and many FUSE file systems lack the flag.
+        Err(Errno::INVAL | Errno::NOSYS) if Meta::at(&dir, name, false).is_ok() => {
+            Err(Errno::EXIST)
+        }
         Err(Errno::INVAL | Errno::NOSYS) => rename(),
         result => result,
     };
     let result = if replace { rename() } else { keep() };
     let remedy = "it is a mount point or protected; --inplace writes into it";
     result.or_sink("replace").map_err(|fault| fault.remedy_for(&[Errno::BUSY, Errno::PERM], remedy))
+}
+
+/// Makes a directory's names durable. CIFS and others that do so by themselves refuse the call.
+pub fn sync_directory(dir: impl AsFd) -> rustix::io::Result<()> {
+    fs::fsync(dir).or_else(|errno| if errno == Errno::INVAL { Ok(()) } else { Err(errno) })
 }

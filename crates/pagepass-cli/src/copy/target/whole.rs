@@ -18,26 +18,22 @@ impl Dir {
     /// Whether [`write_whole`](Self::write_whole) gives the same result as a slot would.
     pub fn takes_whole(&self, entry: &Entry) -> bool {
         let options = &self.target.options;
-        self.state == State::New
-            && (self.is_hidden || !options.sync)
-            && (entry.meta.links == 1 || !options.preserve.links)
+        self.state == State::New && (self.is_hidden || !options.sync) && !options.may_link(entry)
     }
 
     pub fn write_whole(&self, entry: &Entry, bytes: &[u8]) -> Result<()> {
         let (target, name) = (&self.target, &entry.name);
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let file = openat(self.fd(), &name.to, flags, self.first_mode(entry, false));
+        let file = openat(self.fd(), &name.to, flags, self.first_mode(entry, None));
         let mut file = File::from(file.or_sink("create")?);
         let fill = || {
             file.write_all(bytes)?;
-            if let Err(fault) = self.attributes(entry).apply(file.as_fd(), true, &target.report) {
-                target.report.fault(&self.place, name, fault);
-            }
+            let dressed = self.attributes(entry).apply(file.as_fd(), true, &target.report);
             let made = Meta::of(&file)?;
-            close(file.into()).map(|()| made)
+            close(file.into()).map(|()| (made, dressed))
         };
-        let made = fill().inspect_err(|_| self.unlink(&name.to)).or_sink("write")?;
+        let (made, dressed) = fill().inspect_err(|_| self.unlink(&name.to)).or_sink("write")?;
         target.report.copied(Count::Files, &self.place, name);
-        target.note_finished(&entry.meta, &made)
+        dressed.and_then(|()| target.note_finished(&entry.meta, &made))
     }
 }

@@ -145,6 +145,9 @@ impl<S: Sink> Walk<'_, S> {
             self.run_round(operands, root(), Arc::clone(place));
             self.sink.end_round();
         }
+        if !self.sink.is_closed() {
+            self.exclude.notices().for_each(|notice| self.report.notice(notice));
+        }
     }
 
     fn run_round(&self, operands: Vec<Name>, dir: S::Dir, place: Arc<Place>) {
@@ -247,10 +250,14 @@ impl<S: Sink> Walk<'_, S> {
             FileType::RegularFile if S::READS => at.open(name, kind).ok(),
             _ => None,
         };
-        let meta = match &opened {
+        let mut meta = match &opened {
             Some(fd) => Meta::of(fd).or_source("read")?,
             None => known.unwrap_or_else(stat)?,
         };
+        if self.options.preserve.default_mode {
+            let gets_all = meta.kind().is_dir() || meta.kind().is_socket();
+            meta.mode = meta.mode & !0o7777 | if gets_all { 0o777 } else { 0o666 };
+        }
         let xattrs = self.xattrs(at, name, opened.as_ref())?;
         Ok(Some((Entry { name: name.clone(), meta, xattrs }, opened)))
     }

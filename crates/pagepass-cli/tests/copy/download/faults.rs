@@ -49,12 +49,19 @@ fn a_date_stands_in_for_a_tag_but_a_weak_tag_or_a_fresh_date_does_not() {
         (format!("Last-Modified: {date}\r\nDate: Mon, 07 Nov 1994 08:49:37 GMT\r\n"), true),
         (format!("Last-Modified: {date}\r\nDate: {date}\r\n"), false),
         ("ETag: W/\"a\"\r\n".to_owned(), false),
+        (
+            format!(
+                "ETag: W/\"a\"\r\nLast-Modified: {date}\r\nDate: Mon, 07 Nov 1994 08:49:37 GMT\r\n"
+            ),
+            true,
+        ),
     ] {
+        let sends_date = resumes && !fields.contains("ETag");
         let requests = survives(move |request, content| {
             let (first, last) = request.range(LEN).unwrap();
             cut(partial(content, first, last, &fields), LEN / 2 + request.number * LEN)
         });
-        assert_eq!(requests[1].field("If-Range"), resumes.then_some(date));
+        assert_eq!(requests[1].field("If-Range"), sends_date.then_some(date));
         assert_eq!(requests[1].field("Range") != Some("bytes=0-"), resumes);
     }
 }
@@ -83,6 +90,10 @@ fn wrong_short_and_refused_ranges_are_worked_around() {
         Some(_) => response("416 Range Not Satisfiable", "", b""),
         None => response("200 OK", "", content),
     });
+    survives(|request, content| match request.range(LEN) {
+        Some(_) => response("403 Forbidden", "", b""),
+        None => response("200 OK", "", content),
+    });
     // Servers behind one name, each with a tag of its own.
     survives(|request, content| match request.range(LEN) {
         Some(_) => cut(request.answer(content, &request.number.to_string()), LEN / 2),
@@ -99,6 +110,10 @@ fn chunked_and_unframed_bodies_arrive_after_interim_responses() {
             out.extend([format!("{:X};x=y\r\n", chunk.len()).as_bytes(), chunk, b"\r\n"].concat());
         }
         [&out, &b"0\r\nTrailer: x\r\n\r\n"[..]].concat()
+    });
+    survives(|_, content| {
+        let head = "HTTP/1.1  200 OK\r\nno colon\r\nTransfer-Encoding : chunked\r\n\r\n";
+        [format!("{head}{LEN:x}  \r\n").as_bytes(), content, b"\n0 \n\n"].concat()
     });
     survives(|_, content| [b"HTTP/1.0 200 OK\r\n\r\n", content].concat());
 }

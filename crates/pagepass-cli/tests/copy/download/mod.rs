@@ -1,9 +1,11 @@
 //! `copy` from a URL: from a real nginx, and from servers that misbehave on cue.
 
 mod faults;
-mod mock;
+mod hosts;
+pub mod mock;
 mod nginx;
 mod requests;
+mod tls;
 
 use std::path::PathBuf;
 use std::process::Command;

@@ -26,11 +26,41 @@ fn a_checksum_decides_whether_the_file_gets_its_name() {
     folder.fails(1, &[&url, ".", "--checksum", &SHA256.replace('b', "c")], SHA256);
     assert!(folder.names().is_empty());
     for hash in [SHA256, SHA1, &blake3] {
+        let _ = fs::remove_file(folder.path("f"));
         assert_eq!(folder.download(&[&url, ".", "--checksum", hash])["verified"], 1);
     }
     folder.fails(1, &[&url, "/dev/stdout", "--checksum", SHA256], "before they are hashed");
     folder.download(&[&url, ".", "--manifest=sums"]);
     assert!(folder.read("sums").starts_with(&blake3.as_bytes()[7..]));
+}
+
+#[test]
+fn a_file_that_is_there_is_judged_by_the_checksum() {
+    let (folder, mock) = (Folder::new(), abc());
+    let args = [&*mock.url("/f"), ".", "--checksum", SHA256];
+    fs::write(folder.path("f"), "abd").unwrap();
+    for flag in ["-n", "-u"] {
+        folder.fails(1, &[&args[..], &[flag]].concat(), "does not have the checksum");
+        assert_eq!(folder.read("f"), b"abd");
+    }
+    folder.download(&args);
+    let asked = mock.requests().len();
+    for flag in ["-n", "-f"] {
+        assert_eq!(folder.download(&[&args[..], &[flag]].concat())["skipped"], 1);
+    }
+    assert_eq!((folder.read("f"), mock.requests().len()), (b"abc".to_vec(), asked));
+}
+
+#[test]
+fn the_page_of_a_folder_is_never_taken_for_the_folder() {
+    let mock = Mock::new(|request| match request.target() {
+        "/d" => redirect("/d/"),
+        _ => response("200 OK", "", b"<a href=f>f</a>"),
+    });
+    let folder = Folder::new();
+    folder.fails(2, &["-r", &mock.url("/d/"), "out"], "is a folder");
+    folder.fails(1, &["-a", &mock.url("/d"), "."], "not a file");
+    assert!(folder.names().is_empty());
 }
 
 #[test]
@@ -80,6 +110,7 @@ fn the_flags_of_a_local_copy_apply() {
     assert_eq!(folder.download(&[&url, ".", "-n"])["skipped"], 1);
     assert!(mock.requests().is_empty());
     assert_eq!(folder.download(&[&url, ".", "-u"])["skipped"], 1);
+    assert_eq!(folder.download(&[&url, ".", "-u", "--dry-run"])["files"], 0);
     assert_eq!(folder.read("f"), b"old");
 
     folder.download(&[&url, ".", "-a", "--sync"]);
@@ -108,6 +139,7 @@ fn wrong_usage_sends_nothing() {
     for (args, expected) in [
         (&["a", url][..], "cannot be the destination"),
         (&[url, "a", "."], "mixed"),
+        (&[url, &mock.url("/other/f"), "."], "would get the same name"),
         (&[url, ".", "--verify"], "give --checksum"),
         (&[url, url, ".", "--checksum", SHA256], "one URL"),
         (&[url, ".", "--checksum=sha256:abc"], "64 hexadecimal digits"),

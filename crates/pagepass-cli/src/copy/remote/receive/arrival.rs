@@ -180,13 +180,15 @@ impl Arrival {
         Ok(true)
     }
 
-    /// Gives the file its length of `len` and its name, if it has the `expected` hash.
+    /// Gives the file its length of `len` and its name, if it has the `expected` hash. That is
+    /// given with `--verify`, and for a source that `has_grown` while it was read.
     pub fn commit(
         &self,
         engine: &Engine,
         mover: &mut Mover,
         len: u64,
         expected: Option<blake3::Hash>,
+        has_grown: bool,
     ) -> Result<(), Setback> {
         let (options, counts) = (&engine.options, &engine.report.counts);
         let Some(open) = self.open(engine)? else { return Ok(()) };
@@ -195,7 +197,11 @@ impl Arrival {
         }
         counts.add(Count::HoleBytes, len.saturating_sub(open.received.load(SeqCst) + open.resumed));
         drop(open);
-        let hash = if options.hashes() { self.take_hash(engine, mover, len)? } else { None };
+        let needs_hash = options.hashes() || has_grown;
+        let hash = if needs_hash { self.take_hash(engine, mover, len)? } else { None };
+        if has_grown && hash != expected {
+            return Err(Fault::changed().into());
+        }
         if options.verify {
             if hash != expected {
                 let fault = Fault::sink("verify", "it differs from its source");
@@ -206,6 +212,13 @@ impl Arrival {
         let Stage::Open(open) = self.take_stage() else { return Ok(()) };
         // No stream is still writing, unless the sender commits what it was not told is stored.
         Ok(Arc::into_inner(open).ok_or(Error::Malformed)?.incoming.publish(hash)?)
+    }
+
+    /// In a dry run, lists the file as copied.
+    pub fn pretend(&self) {
+        if let Stage::Offered(slot) = self.take_stage() {
+            slot.pretend();
+        }
     }
 
     pub fn close(&self, engine: &Engine, fault: Option<Fault>) {

@@ -119,12 +119,16 @@ impl<'a> Lane<'a> {
             frames::DIGEST => {
                 let hash = frames::get_hash(reader.payload(32)?).map_err(Error::from)?;
                 if !file.keep_if(engine, &mut self.mover, hash)? {
-                    return file.ask(engine, link);
+                    if !engine.options.dry_run {
+                        return file.ask(engine, link);
+                    }
+                    file.pretend();
                 }
             }
             frames::COMMIT => {
                 let expected = frames::get_hash(reader.payload(32)?).ok();
-                file.commit(engine, &mut self.mover, number()?, expected)?;
+                let (len, has_grown) = (number()?, number()? != 0);
+                file.commit(engine, &mut self.mover, len, expected, has_grown)?;
             }
             frames::CANCEL => {}
             _ => return Err(Error::Malformed.into()),

@@ -10,6 +10,7 @@ mod shortcut;
 use std::collections::HashMap;
 use std::ffi::CString;
 use std::path::PathBuf;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use rustix::fs::{FileType, major};
@@ -20,7 +21,7 @@ use self::lane::Lane;
 use super::frames::{self, MAX_FIELDS, MAX_OFFERS, ROOT};
 use super::link::{Link, spawn, totals};
 use super::{Connections, Setback};
-use crate::copy::data::Engine;
+use crate::copy::data::{Engine, Mover};
 use crate::copy::entry::{Entry, Name, nanos, now};
 use crate::copy::fault::Fault;
 use crate::copy::landing::{Landing, rounds};
@@ -46,6 +47,7 @@ struct Tree {
     dirs: HashMap<u64, Option<(Arc<Dir>, usize)>>,
     /// At least how far the sender's clock is behind, in nanoseconds.
     skew: i128,
+    mover: Mover,
 }
 
 impl<'a> Receiver<'a> {
@@ -91,6 +93,7 @@ impl<'a> Receiver<'a> {
         let mut lane = Lane::new(self);
         loop {
             let frame = lane.next_frame(reader)?;
+            self.link.heard.fetch_add(1, Relaxed);
             let first = Decoder::new(&frame.head).u64();
             match frame.kind {
                 frames::CLOCK => tree.skew = now() - i128::from(first?),
@@ -132,8 +135,11 @@ impl<'a> Receiver<'a> {
                     .unwrap_or_else(|fault| report(dir, fault));
             }
             (frames::OFFER, _) => {
+                if !entry.meta.kind().is_file() {
+                    self.link.reads_stream.store(true, Relaxed);
+                }
                 let admit = |(dir, _): &(Arc<Dir>, _)| {
-                    dir.admit(&entry).map_err(|f| report(dir, f)).ok()?
+                    tree.mover.admit(self.engine, dir, &entry).map_err(|f| report(dir, f)).ok()?
                 };
                 match parent.and_then(admit) {
                     Some(slot) => self.answer(id, slot, tree.skew)?,
@@ -179,6 +185,10 @@ impl<'a> Receiver<'a> {
             } else {
                 slot.keep_unchanged(None)
             }
+            return self.link.send(frames::SETTLED, [id], &[]);
+        }
+        if self.engine.options.dry_run && !is_candidate {
+            slot.pretend();
             return self.link.send(frames::SETTLED, [id], &[]);
         }
         let file = Arc::new(Arrival::new(id, slot));

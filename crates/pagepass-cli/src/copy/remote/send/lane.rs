@@ -11,6 +11,7 @@ use rustix::io::{pread, retry_on_intr};
 use super::Sender;
 use super::queue::{Job, Outgoing};
 use crate::copy::data::{Mover, Pieces, Source};
+use crate::copy::entry::Meta;
 use crate::copy::fault::{Blame, Fault};
 use crate::copy::options::When;
 use crate::copy::remote::Setback;
@@ -87,19 +88,28 @@ impl<'a> Lane<'a> {
         let source = match file.source.get() {
             Some(source) => source,
             None => {
-                opened = Source::new(
-                    file.folder.open(&entry.name, entry.meta.kind())?,
-                    entry.meta,
-                    engine,
-                );
+                opened = self.open(file)?;
                 // A small file is done with in one job, and thousands of them can be on offer.
                 if file.is_small() { &opened } else { file.source.get_or_init(|| opened) }
             }
         };
-        let is_ordered =
-            file.is_small() || source.len.is_none() || Mover::hashes_in_flight(engine, source);
+        let is_as_offered = source.meta.size == entry.meta.size;
+        let is_ordered = file.is_small()
+            || source.len.is_none()
+            || !is_as_offered
+            || Mover::hashes_in_flight(engine, source);
+        let is_whole = |ranges: &[Range<u64>]| {
+            ranges.iter().map(|range| range.end - range.start).sum::<u64>() == entry.meta.size
+        };
         match job {
-            Job::Compare if source.len.is_some() => {
+            // What the receiver has from an earlier run belongs to the state that was offered.
+            Job::Send(ranges) if !is_as_offered && !is_whole(&ranges) => Err(Fault::changed())?,
+            Job::Confirm if !is_as_offered => Err(Fault::changed())?,
+            Job::Compare if engine.options.dry_run && (source.len.is_none() || !is_as_offered) => {
+                // No file has this hash, so the receiver lists the copy without being sent it.
+                Ok(self.send(frames::DIGEST, [file.id], &[0; 32])?)
+            }
+            Job::Compare if source.len.is_some() && is_as_offered => {
                 let hash = self.hash_alongside(file, source)?;
                 Ok(self.send(frames::DIGEST, [file.id], hash.as_bytes())?)
             }
@@ -115,6 +125,16 @@ impl<'a> Lane<'a> {
                 self.commit(file, source, entry.meta.size, hash.transpose()?)
             }
         }
+    }
+
+    /// A file that has grown since it was offered is taken as it is now. It may have been rewritten
+    /// meanwhile, and must not be cut to its old length.
+    fn open(&self, file: &Outgoing) -> Result<Source, Fault> {
+        let (engine, offered) = (self.sender.engine, file.entry.meta);
+        let fd = file.folder.open(&file.entry.name, offered.kind())?;
+        let now = Meta::of(&fd).or_source("read")?;
+        let has_grown = now.grew_since(&offered) && !engine.options.allow_changing;
+        Ok(Source::new(fd, if has_grown { now } else { offered }, engine))
     }
 
     /// Hashes the source while the receiver hashes what it has.
@@ -134,15 +154,20 @@ impl<'a> Lane<'a> {
     }
 
     fn commit(
-        &self,
+        &mut self,
         file: &Outgoing,
         source: &Source,
         len: u64,
-        hash: Option<blake3::Hash>,
+        mut hash: Option<blake3::Hash>,
     ) -> Result<(), Setback> {
         source.check()?;
+        if source.has_grown() {
+            let again = self.mover.hash(self.sender.engine, source.fd(), source.cache, len);
+            hash = Some(again.or_source("read")?);
+            source.check()?;
+        }
         let hash = hash.as_ref().map_or(&[][..], |hash| hash.as_bytes());
-        Ok(self.send(frames::COMMIT, [file.id, len], hash)?)
+        Ok(self.send(frames::COMMIT, [file.id, len, source.has_grown().into()], hash)?)
     }
 
     /// Sends a file from first byte to last through memory, and commits it.

@@ -39,7 +39,7 @@ pub struct Sender<'a> {
     /// Directories that are done with, for the walk to tell of. Any thread may drop one.
     left: Arc<Mutex<Vec<u64>>>,
     /// Source bytes that need no more work.
-    position: AtomicU64,
+    position: &'a AtomicU64,
 }
 
 /// A directory that the receiver keeps open under this id.
@@ -55,19 +55,20 @@ impl Drop for FarDir {
 }
 
 impl<'a> Sender<'a> {
-    pub fn new(link: &'a Link, engine: &'a Engine) -> Self {
+    pub fn new(link: &'a Link, engine: &'a Engine, position: &'a AtomicU64) -> Self {
         Self {
             link,
             engine,
             queue: Queue::new(),
             last_id: ROOT.into(),
             left: Arc::default(),
-            position: 0.into(),
+            position,
         }
     }
 
-    pub fn position(&self) -> u64 {
-        self.position.load(Relaxed)
+    /// How many entries the walk has told of.
+    pub fn entries(&self) -> u64 {
+        self.last_id.load(Relaxed)
     }
 
     /// Sends everything, and returns the receiver's totals once it has synced.
@@ -122,6 +123,7 @@ impl<'a> Sender<'a> {
                 self.queue.wake();
             }
             let frame = reader.frame()?;
+            self.link.heard.store(count, Relaxed);
             let id = Decoder::new(&frame.head).u64();
             match frame.kind {
                 frames::WANT => {
@@ -198,6 +200,9 @@ impl Sink for Sender<'_> {
         _: Option<OwnedFd>,
     ) -> fault::Result<()> {
         let (id, fields) = (self.next_id(), Self::describe(entry)?);
+        if !entry.meta.kind().is_file() {
+            self.link.reads_stream.store(true, Relaxed);
+        }
         let file = Outgoing::new(id, Arc::clone(at), entry.clone());
         self.queue.offer(file, || self.flush());
         self.tell(frames::OFFER, [id, at.dir.id], &fields);

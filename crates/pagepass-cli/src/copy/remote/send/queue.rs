@@ -15,7 +15,7 @@ use crate::copy::walk::Folder;
 use crate::reactor::raise_descriptor_limit;
 use crate::wire::Malformed;
 
-/// Files up to this size are read into memory, so they need no confirmation that they stood still.
+/// Files up to this size are read into memory, so they need no confirmation that they did not change.
 pub const SMALL: u64 = 64 << 10;
 /// A larger file counts as up to this many small ones, since both ends hold it open.
 const HEAVIEST: u64 = 64;
@@ -65,7 +65,7 @@ pub enum Job {
     Send(Vec<Range<u64>>),
     /// Take pieces of a file that another lane has begun.
     Help,
-    /// The receiver has stored every byte: say whether the source stood still.
+    /// The receiver has stored every byte: say whether the source has changed.
     Confirm,
 }
 
