@@ -124,6 +124,10 @@ fn a_file_that_is_only_appended_to_is_copied_to_the_length_that_it_had() {
             scene.sh(change);
             assert_eq!(thaw(copy).0, Some((!is_copied).into()), "{args}: {change}");
             assert_same(&scene.read("to/f"), if is_copied { &data } else { b"old" });
+            if is_copied {
+                scene.copy(&format!("-u {args}"));
+                assert_same(&scene.read("to/f"), &scene.read("f"));
+            }
         }
     }
 }

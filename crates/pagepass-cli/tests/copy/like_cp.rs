@@ -1,6 +1,7 @@
 //! cp's flags in random order on random trees, with GNU cp as the judge.
 
 use crate::network::{both_ways, scene_with};
+use crate::scene::Scene;
 use crate::tree::grow;
 
 const FLAGS: &[&str] = &[
@@ -81,9 +82,24 @@ fn an_attribute_that_the_source_has_lost_is_removed() {
     for case in 0..3 {
         let scene = scene_with("exec");
         scene.sh("mkdir s ours; echo x | tee s/same s/changed; setfattr -n user.a -v 1 s s/*");
+        scene.sh("touch outside; setfattr -n user.b -v 2 outside; ln -s $PWD/outside s/link");
         scene.copy(&ours(case, "-a", "s"));
-        scene.sh("setfattr -x user.a s s/*; echo more >> s/changed");
+        scene.sh("setfattr -x user.a s s/same s/changed; echo more >> s/changed");
         scene.copy(&ours(case, "-a", "s"));
-        assert_eq!(scene.sh("getfattr -Rd ours"), "");
+        assert_eq!(scene.sh("getfattr -hRd ours; getfattr --only-values -n user.b outside"), "2");
     }
+}
+
+#[test]
+fn a_user_can_update_the_attributes_of_a_read_only_file_on_a_host() {
+    pagepass_testkit::need!("setfattr");
+    let scene = Scene::unprivileged();
+    let binary = if scene.path(".bin").exists() { "./.bin" } else { crate::scene::PAGEPASS };
+    scene.sh("printf '#!/bin/sh\\nshift; exec \"$@\"' > rsh; chmod +x rsh; echo x > f");
+    let args = format!("-af --ssh-only -e ./rsh --remote-path {binary} f host:g");
+    scene.sh("setfattr -n user.a -v 1 f; chmod 444 f");
+    scene.copy(&args);
+    scene.sh("chmod 644 f; setfattr -x user.a f; setfattr -n user.b -v 2 f; chmod 444 f");
+    assert_eq!(scene.copy(&args)["skipped"], 1);
+    assert_eq!(scene.sh("getfattr -d g | grep user; stat -c %a g"), "user.b=\"2\"\n444\n");
 }

@@ -143,6 +143,7 @@ impl Mover {
             None if source.has_grown() => Err(Fault::changed()),
             None => Err(Fault::sink("verify", "it differs from its source")
                 .remedy("check the disks and the memory")),
+            hash if source.has_grown() && !output.is_stream => incoming.backdate().map(|()| hash),
             hash => Ok(hash),
         }
     }

@@ -119,6 +119,11 @@ impl<'a> Attributes<'a> {
         let path = path_of(fd);
         let holder = if is_open { Holder::Open(fd) } else { Holder::Path(&path) };
         let found = holder.read(follows_source).or_sink("read the attributes of")?;
+        // Only who may write to a file may change its attributes. The mode is set afterwards.
+        if self.mode.is_some() && is_open && !(found.is_empty() && self.xattrs.is_empty()) {
+            let writable = |now: Meta| Mode::from_raw_mode(now.mode) | Mode::WUSR;
+            let _ = Meta::of(fd).and_then(|now| fs::fchmod(fd, writable(now)));
+        }
         let mut others = found.iter().map(|(name, _)| name).filter(|name| !self.has(name));
         others
             .try_for_each(|name| match is_open {
@@ -188,16 +193,20 @@ impl<'a> Attributes<'a> {
     }
 
     fn set_times(&self, fd: BorrowedFd<'_>, is_open: bool) -> Result<()> {
-        let Some(times) = self.times else { return Ok(()) };
-        let [last_access, last_modification] =
-            times.map(|(tv_sec, nanos)| Timespec { tv_sec, tv_nsec: nanos.into() });
-        let times = Timestamps { last_access, last_modification };
-        match is_open {
-            true => fs::futimens(fd, &times),
-            false => fs::utimensat(fs::CWD, path_of(fd), &times, AtFlags::empty()),
-        }
-        .or_sink("keep the times of")
+        self.times.map_or(Ok(()), |times| set_times(fd, is_open, times))
     }
+}
+
+/// Sets the times of the last access and the last modification.
+pub fn set_times(fd: BorrowedFd<'_>, is_open: bool, times: [Time; 2]) -> Result<()> {
+    let [last_access, last_modification] =
+        times.map(|(tv_sec, nanos)| Timespec { tv_sec, tv_nsec: nanos.into() });
+    let times = Timestamps { last_access, last_modification };
+    match is_open {
+        true => fs::futimens(fd, &times),
+        false => fs::utimensat(fs::CWD, path_of(fd), &times, AtFlags::empty()),
+    }
+    .or_sink("keep the times of")
 }
 
 /// Removes the rights `added`, which the owner had only so that the copy could be filled. A file

@@ -8,7 +8,7 @@ use std::time::Duration;
 use rustix::fs::{self, Mode, OFlags, SeekFrom};
 use rustix::io::Errno;
 
-use super::attributes::take_back_access;
+use super::attributes::{set_times, take_back_access};
 use super::dir::{Dir, State};
 use super::journal::{Journal, digest};
 use super::slot::Slot;
@@ -228,6 +228,14 @@ impl Incoming {
             journal.checkpoint(|| Ok(fs::fdatasync(self.fd())?)).or_sink("sync")?;
         }
         Ok(())
+    }
+
+    /// For a source that has grown: dates the copy like the state that it holds. With the present
+    /// time, a later `-u` would take it for up to date.
+    pub fn backdate(&self) -> Result<()> {
+        let source = &self.slot().entry.meta;
+        let set = set_times(self.fd(), true, [source.accessed, source.modified]);
+        set.or_else(|fault| if fault.is_refusal() { Ok(()) } else { Err(fault) })
     }
 
     /// Sets the attributes, and gives the file its name. `hash` is for the manifest.

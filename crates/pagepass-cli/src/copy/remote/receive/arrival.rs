@@ -210,6 +210,9 @@ impl Arrival {
             counts.add(Count::Verified, 1);
         }
         let Stage::Open(open) = self.take_stage() else { return Ok(()) };
+        if has_grown {
+            open.incoming.backdate()?;
+        }
         // No stream is still writing, unless the sender commits what it was not told is stored.
         Ok(Arc::into_inner(open).ok_or(Error::Malformed)?.incoming.publish(hash)?)
     }
