@@ -115,9 +115,9 @@ fn a_file_that_is_only_appended_to_is_copied_to_the_length_that_it_had() {
     let changes =
         [("echo more >> f", true), ("echo x 1<> f; echo more >> f", false), (rewrite_end, false)];
     let [push, _] = both_ways("--plain", "f", "to");
-    for args in ["f to", "--verify --direct f to", &push] {
+    for args in ["f to", &push] {
         for (change, is_copied) in changes {
-            let (scene, data) = (scene_with("exec"), bytes(5, 2 * MIB));
+            let (scene, data) = (scene_with("exec"), bytes(5, 4 * MIB));
             scene.write("f", &data);
             scene.write("to/f", "old");
             let copy = frozen(&scene, args, "to/.f.pagepass-part");
@@ -129,6 +129,28 @@ fn a_file_that_is_only_appended_to_is_copied_to_the_length_that_it_had() {
                 assert_same(&scene.read("to/f"), &scene.read("f"));
             }
         }
+    }
+}
+
+#[test]
+fn a_second_reading_finds_a_change_between_the_ends_of_a_file_that_grew() {
+    let [push, _] = both_ways("", "f", "to");
+    for args in ["f to", "--verify --direct f to", &push] {
+        let (scene, data) = (scene_with("exec"), bytes(7, 4 * MIB));
+        scene.write("f", &data);
+        scene.write("to/f", "old");
+        let copy =
+            Daemon::start(&mut scene.command(&format!("--reflink=never --rate-limit 3M {args}")));
+        eventually("the start has been copied", || {
+            let part = std::fs::read(scene.path("to/.f.pagepass-part"));
+            part.is_ok_and(|part| part.starts_with(&data[..20_000]))
+        });
+        copy.signal(pagepass_testkit::Signal::STOP);
+        scene.tamper("f", 10_000);
+        scene.sh("echo more >> f");
+        let (code, copy) = thaw(copy);
+        copy.line("it changed while it was read");
+        assert_eq!((code, scene.read("to/f")), (Some(1), b"old".into()), "{args}");
     }
 }
 

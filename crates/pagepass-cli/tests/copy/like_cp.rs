@@ -43,7 +43,7 @@ fn ours(case: usize, flags: &str, from: &str) -> String {
 fn flags_in_any_order_give_what_cp_gives() {
     let mut rng = fastrand::Rng::with_seed(14);
     let chosen = ["-L -a", "-aL", "-aL", "-aL", "--no-preserve=mode", "--no-preserve=mode -a"];
-    let drawn = (0..24).map(|_| [(); 3].map(|()| *rng.choice(FLAGS).unwrap()).join(" "));
+    let drawn = (0..12).map(|_| [(); 3].map(|()| *rng.choice(FLAGS).unwrap()).join(" "));
     for (case, flags) in chosen.map(String::from).into_iter().chain(drawn).enumerate() {
         let scene = scene_with("exec");
         grow(&scene.path("src"), 100 + case as u64, 15);

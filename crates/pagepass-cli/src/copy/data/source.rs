@@ -17,7 +17,7 @@ use crate::direct::ALIGNMENT;
 
 /// The largest size that a file of sysfs claims: a page.
 const VIRTUAL_SIZE: u64 = 64 << 10;
-/// From this size on, a file's end is read long enough after its start to be rewritten meanwhile.
+/// From this size on, reading a file takes long enough for it to be rewritten meanwhile.
 const SLOW_TO_READ: u64 = 1 << 20;
 
 pub struct Source {
@@ -29,9 +29,9 @@ pub struct Source {
     pub cache: Cache,
     may_change: bool,
     has_grown: AtomicBool,
-    /// The hash of its last block when the copy began. Appending leaves that alone, whereas adding
-    /// to a zip or tar archive rewrites it.
-    end: Option<blake3::Hash>,
+    /// The hash of its first and last blocks when the copy began. Appending leaves them alone,
+    /// whereas a rewrite, a database's commit or an addition to an archive does not.
+    ends: Option<blake3::Hash>,
 }
 
 impl Source {
@@ -49,18 +49,24 @@ impl Source {
             // This doubles the read-ahead of a cold file.
             let _ = fadvise(&fd, 0, None, Advice::Sequential);
         }
-        let mut source =
-            Self { fd, meta, len, cache, may_change, has_grown: false.into(), end: None };
-        source.end = source.hash_end();
-        source
+        let source = Self { fd, meta, len, cache, may_change, has_grown: false.into(), ends: None };
+        if meta.size >= SLOW_TO_READ { source.noting_ends() } else { source }
     }
 
-    fn hash_end(&self) -> Option<blake3::Hash> {
-        let len = self.len.filter(|&len| len >= SLOW_TO_READ && !self.may_change)?;
-        let start = (len / ALIGNMENT as u64 - 1) * ALIGNMENT as u64;
-        let mut block = Block::new(2 * ALIGNMENT);
-        let count = block.fill(self.fd(), Some(start), (len - start) as usize, self.cache).ok()?;
-        Some(blake3::hash(&block[..count]))
+    /// For a file whose bytes may be taken long after now.
+    pub fn noting_ends(self) -> Self {
+        Self { ends: self.ends.or_else(|| self.hash_ends()), ..self }
+    }
+
+    fn hash_ends(&self) -> Option<blake3::Hash> {
+        let len = self.len.filter(|_| !self.may_change)?;
+        let last = (len / ALIGNMENT as u64).checked_sub(1)? * ALIGNMENT as u64;
+        let (mut block, mut hasher) = (Block::new(2 * ALIGNMENT), blake3::Hasher::new());
+        for (start, len) in [(0, ALIGNMENT), (last, (len - last) as usize)] {
+            let count = block.fill(self.fd(), Some(start), len, self.cache).ok()?;
+            hasher.update(&block[..count]);
+        }
+        Some(hasher.finalize())
     }
 
     /// How many bytes it has, if that can be told before they are read.
@@ -99,7 +105,7 @@ impl Source {
         if !now.changed_since(&self.meta) {
             return Ok(());
         }
-        if !now.grew_since(&self.meta) || self.hash_end() != self.end {
+        if !now.grew_since(&self.meta) || (self.ends.is_some() && self.hash_ends() != self.ends) {
             return Err(Fault::changed());
         }
         self.has_grown.store(true, Relaxed);

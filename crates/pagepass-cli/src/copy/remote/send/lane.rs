@@ -134,7 +134,9 @@ impl<'a> Lane<'a> {
         let fd = file.folder.open(&file.entry.name, offered.kind())?;
         let now = Meta::of(&fd).or_source("read")?;
         let has_grown = now.grew_since(&offered) && !engine.options.allow_changing;
-        Ok(Source::new(fd, if has_grown { now } else { offered }, engine))
+        let source = Source::new(fd, if has_grown { now } else { offered }, engine);
+        // What is sent by reference is read only when it arrives.
+        Ok(if file.is_small() { source } else { source.noting_ends() })
     }
 
     /// Hashes the source while the receiver hashes what it has.
