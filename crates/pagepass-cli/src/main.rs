@@ -38,7 +38,10 @@ use self::cli::{Cli, Command};
 
 fn main() -> ExitCode {
     let command = Cli::read().command;
-    if matches!(command, Command::Copy(_) | Command::Doctor(_) | Command::Bench(_)) {
+    if matches!(
+        command,
+        Command::Copy(_) | Command::Pipe(_) | Command::Doctor(_) | Command::Bench(_)
+    ) {
         stop_on_signals_as_init();
     }
     let result = match command {

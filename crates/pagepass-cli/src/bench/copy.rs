@@ -55,7 +55,7 @@ fn copy(
     let sample = match way {
         Some(method) => meter.measure(|| {
             let span = Span::exactly(size).source_offset(0);
-            Ok(Copier::new().only(method).copy(source, &sink, span)?.bytes())
+            Ok(Copier::new().only(method).immutable().copy(source, &sink, span)?.bytes())
         }),
         None => {
             let sample = directly(meter, source, &sink, size);

@@ -78,7 +78,7 @@ impl<'a> Session<'a> {
     ) -> Self {
         let (streams, unsynced, spool, offer) = Default::default();
         // Blocks shared with the spool would have to be unshared by the next offer.
-        let copier = Copier::new().without(Method::Reflink);
+        let copier = Copier::new().immutable().without(Method::Reflink);
         Self {
             store,
             counts,

@@ -30,10 +30,15 @@ fn repository() -> PathBuf {
 
 /// Each with its text.
 fn pages() -> Vec<(PathBuf, String)> {
-    let docs = fs::read_dir(repository().join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let folders =
+        ["docs", "docs/guides"].map(|name| fs::read_dir(repository().join(name)).unwrap());
+    let docs = folders.into_iter().flatten().map(|entry| entry.unwrap().path());
     let pages = docs.filter(|path| path.extension().is_some_and(|extension| extension == "md"));
     let read = |path: PathBuf| (path.clone(), fs::read_to_string(path).unwrap());
-    pages.chain([repository().join("README.md")]).map(read).collect()
+    pages
+        .chain(["README.md", "CHANGELOG.md"].map(|name| repository().join(name)))
+        .map(read)
+        .collect()
 }
 
 /// The fenced blocks of every page, each with its language.

@@ -98,8 +98,8 @@ mod system {
 
     /// From `linux/magic.h`: tmpfs and ramfs.
     const MEMORY: [u32; 2] = [0x0102_1994, 0x8584_58f6];
-    /// ext4, XFS, btrfs, F2FS, bcachefs, squashfs, EROFS, ISO 9660, overlayfs and ZFS.
-    const DISK: [u32; 10] = [
+    /// ext4, XFS, btrfs, F2FS, bcachefs, squashfs, EROFS, ISO 9660, FAT, exFAT, overlayfs and ZFS.
+    const DISK: [u32; 12] = [
         0xef53,
         0x5846_5342,
         0x9123_683e,
@@ -108,6 +108,8 @@ mod system {
         0x7371_7368,
         0xe0f5_e1e2,
         0x9660,
+        0x4d44,
+        0x2011_bab0,
         0x794c_7630,
         0x2fc1_2fc1,
     ];

@@ -43,15 +43,19 @@ struct Ladder {
 }
 
 impl Ladder {
-    fn new(engine: &Engine, devices: (u64, u64)) -> Self {
+    fn new(engine: &Engine, devices: (u64, u64), output: &Output<'_>) -> Self {
         let options = &engine.options;
         let start = options.method.unwrap_or(Method::Reflink);
         let mut copier = Copier::new().starting_at(start).without(Method::Reflink);
         if !options.may_share_blocks() {
             copier = copier.without(Method::CopyFileRange);
         }
+        // A file gets a real copy, and its name only after `Source::check`, which allows appending.
+        if !output.is_stream {
+            copier = copier.immutable();
+        }
         let clones = options.may_share_blocks() && start == Method::Reflink;
-        let cloner = clones.then(|| Copier::new().only(Method::Reflink));
+        let cloner = clones.then(|| Copier::new().only(Method::Reflink).immutable());
         Self { devices, cloner, copier: copier.step(engine.step()), is_reported: false }
     }
 
@@ -89,7 +93,7 @@ impl Mover {
         let (options, mut output) = (&engine.options, engine.output(incoming));
         let devices = (source.meta.id.0, incoming.slot().dir.device());
         if self.ladder.as_ref().is_none_or(|ladder| ladder.devices != devices) || output.is_stream {
-            self.ladder = Some(Ladder::new(engine, devices));
+            self.ladder = Some(Ladder::new(engine, devices, &output));
         }
         let is_readable = !output.is_stream || (options.verify && incoming.is_block_device());
         if options.verify && !is_readable {

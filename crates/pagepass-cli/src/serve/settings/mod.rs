@@ -1,8 +1,8 @@
 //! Flags and the config file, checked once and turned into what the workers read.
 
 mod credentials;
-mod neighbours;
 mod inherit;
+mod neighbours;
 mod options;
 mod rules;
 mod site;
