@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 
-use crate::{bench, collect, copy, doctor, follow, pipe, relay, serve};
+use crate::cmd::{bench, collect, copy, doctor, follow, pipe, relay, serve};
 
 /// Moves bytes between files, sockets and pipes without copying them through user space
 #[derive(Parser)]

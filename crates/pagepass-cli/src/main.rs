@@ -1,40 +1,25 @@
-//! The `pagepass` command: a folder per subcommand, and beside them what they share.
+//! The `pagepass` command, in layers. Each uses only those below it: see docs/architecture.md.
 
-// The command line, and the subcommands. None of those imports another.
-mod bench;
 mod cli;
-mod collect;
-mod copy;
-mod doctor;
-mod follow;
 mod manual;
-mod pipe;
-mod relay;
-mod serve;
 
-// What they share.
-mod config;
-mod direct;
-mod failure;
-mod file_system;
-mod html;
-mod log;
-mod machine;
-mod metrics;
+mod cmd;
+
+mod daemon;
+
 mod net;
-mod progress;
-mod rate;
-mod reactor;
-mod scratch;
+
+mod fs;
+
+mod base;
+
 mod sys;
-mod units;
-mod web;
-mod wire;
-mod write;
 
 use std::process::ExitCode;
 
+use self::base::failure::Failure;
 use self::cli::{Cli, Command};
+use self::cmd::{bench, collect, copy, doctor, follow, pipe, relay, serve};
 
 fn main() -> ExitCode {
     let command = Cli::read().command;
@@ -56,7 +41,7 @@ fn main() -> ExitCode {
         Command::Completions { shell } => manual::completions(shell),
         Command::Man { directory } => manual::man_pages(&directory),
     };
-    result.map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)
+    result.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }
 
 /// The kernel spares PID 1, which a container's command is, every signal that it does not catch.

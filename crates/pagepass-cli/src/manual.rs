@@ -8,8 +8,8 @@ use clap_complete::Shell;
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, roman};
 
+use crate::base::failure::{Failure, print};
 use crate::cli::Cli;
-use crate::failure::{Failure, print};
 
 pub fn completions(shell: Shell) -> Result<(), Failure> {
     let mut script = Vec::new();

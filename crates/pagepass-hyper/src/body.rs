@@ -11,7 +11,7 @@ use std::task::{Context, Poll, ready};
 use axum::body::Bytes;
 use http_body::{Frame, SizeHint};
 use pagepass::guard::{Guard, Next, Tail, Version};
-use pagepass::tokio::internal::{FileSend, Steps};
+use pagepass::internal::tokio::{FileSend, Steps};
 
 use crate::report::{Callback, Reporter};
 use crate::{Method, lock};

@@ -6,7 +6,7 @@ use axum::body::{Body, HttpBody};
 use axum::http::HeaderValue;
 use axum::http::header::{CONTENT_ENCODING, CONTENT_LENGTH, TRANSFER_ENCODING};
 use axum::response::Response;
-use pagepass::tokio::internal::FileSend;
+use pagepass::internal::tokio::FileSend;
 use pagepass_http::field;
 
 use crate::body::{Content, FileBody, Slot};
@@ -29,7 +29,7 @@ pub(crate) struct Claim {
 impl Claim {
     /// Makes `content` the body of `response`.
     pub fn attach(response: &mut Response, content: Content) {
-        let is_worth_it = pagepass::ZERO_COPY && content.len() >= SMALLEST;
+        let is_worth_it = pagepass::internal::ZERO_COPY && content.len() >= SMALLEST;
         let slot = Arc::new(Mutex::new(Some(content)));
         let content = Arc::downgrade(&slot);
         *response.body_mut() = Body::new(FileBody(slot));

@@ -77,7 +77,7 @@ impl FileResponse {
     /// The file cannot be opened, or is a directory, a FIFO or a device.
     pub async fn open(path: impl AsRef<Path>) -> Result<Self, OpenError> {
         let (file, metadata) =
-            pagepass::tokio::internal::open(path.as_ref()).await.map_err(OpenError)?;
+            pagepass::internal::tokio::open(path.as_ref()).await.map_err(OpenError)?;
         Ok(Self::new(Arc::new(file), &metadata, type_of(path.as_ref())))
     }
 
@@ -89,7 +89,7 @@ impl FileResponse {
     /// It is not a regular file.
     pub async fn from_file(file: impl Into<Arc<File>>) -> Result<Self, OpenError> {
         let file = file.into();
-        let metadata = pagepass::tokio::internal::metadata(&file).await.map_err(OpenError)?;
+        let metadata = pagepass::internal::tokio::metadata(&file).await.map_err(OpenError)?;
         Ok(Self::new(file, &metadata, HeaderValue::from_static(mime::UNKNOWN)))
     }
 

@@ -14,9 +14,9 @@ thread_local! {
 /// The contents are whatever the last borrower left: send only what you put there.
 ///
 /// ```
-/// let mut buffer = pagepass::Buffer::take();
+/// let mut buffer = pagepass::internal::Buffer::take();
 /// buffer[..2].copy_from_slice(b"hi");
-/// assert_eq!(buffer.len(), pagepass::Buffer::SIZE);
+/// assert_eq!(buffer.len(), pagepass::internal::Buffer::SIZE);
 /// ```
 pub struct Buffer(Box<[u8]>);
 

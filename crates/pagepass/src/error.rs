@@ -1,5 +1,8 @@
 use std::{fmt, io};
 
+use crate::Method;
+use crate::copy::Reason;
+
 /// A failed transfer: the cause, the end that failed, and the bytes that had moved by then.
 ///
 /// ```
@@ -17,6 +20,7 @@ pub struct Error {
     side: Side,
     moved: u64,
     cause: io::Error,
+    reason: Option<Reason>,
 }
 
 /// One end of a transfer.
@@ -37,9 +41,21 @@ pub enum Side {
 
 impl Error {
     /// A failure of `side` before any byte moved.
-    #[doc(hidden)]
     pub fn new(side: Side, cause: impl Into<io::Error>) -> Self {
-        Self { side, moved: 0, cause: cause.into() }
+        Self { side, moved: 0, cause: cause.into(), reason: None }
+    }
+
+    /// No method that was allowed applies. `last` is the last that was tried, if any was.
+    pub(crate) fn unsupported(last: Option<(Method, Reason)>) -> Self {
+        let message = match last {
+            Some((method, reason)) => format!("{method} is not possible: {reason}"),
+            None => "every method was turned off".to_owned(),
+        };
+        let reason = Some(last.map_or(Reason::Excluded, |(_, reason)| reason));
+        Self {
+            reason,
+            ..Self::new(Side::Sink, io::Error::new(io::ErrorKind::Unsupported, message))
+        }
     }
 
     /// The source ended before the bytes that were promised.
@@ -71,7 +87,6 @@ impl Error {
 
     /// Counts `bytes` more as having moved before the failure.
     #[must_use]
-    #[doc(hidden)]
     pub fn after(self, bytes: u64) -> Self {
         Self { moved: self.moved + bytes, ..self }
     }
@@ -84,6 +99,22 @@ impl Error {
     /// The bytes that the sink took during the failed call.
     pub fn moved(&self) -> u64 {
         self.moved
+    }
+
+    /// Why the last method that was allowed did not apply, if that is what failed the copy.
+    ///
+    /// ```
+    /// use pagepass::Method;
+    /// use pagepass::copy::{Copier, Reason, Span};
+    ///
+    /// let (source, sink) = (std::fs::File::open("Cargo.toml")?, tempfile::tempfile()?);
+    /// let mut copier = Copier::new().only(Method::Mmap).without(Method::Mmap);
+    /// let error = copier.copy(source, sink, Span::all()).unwrap_err();
+    /// assert_eq!(error.reason(), Some(Reason::Excluded));
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn reason(&self) -> Option<Reason> {
+        self.reason
     }
 
     /// The cause, with its errno. A file that shrank gives [`io::ErrorKind::UnexpectedEof`], and one

@@ -56,19 +56,8 @@ pub use {
     send::FileSender,
 };
 
-// What is hidden from the docs serves the other pagepass crates, and may change in any release.
 #[cfg(zero_copy)]
-#[doc(hidden)]
-pub mod page_cache;
-#[cfg(zero_copy)]
-#[doc(hidden)]
-pub use {
-    buffer::Buffer,
-    pipe::Pipe,
-    queue::*,
-    sys::socket::{set_option, unacknowledged},
-};
+use {buffer::Buffer, pipe::Pipe};
 
-/// Whether this build has the kernel's methods.
 #[doc(hidden)]
-pub const ZERO_COPY: bool = cfg!(zero_copy);
+pub mod internal;

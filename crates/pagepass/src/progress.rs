@@ -23,7 +23,6 @@ pub struct Progress {
 
 impl Progress {
     /// `bytes` moved before `stop`.
-    #[doc(hidden)]
     pub const fn new(bytes: u64, stop: Stop) -> Self {
         Self { bytes, stop }
     }

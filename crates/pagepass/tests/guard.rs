@@ -70,7 +70,7 @@ fn what_a_peer_on_this_host_has_not_read_counts_as_queued() {
             pagepass_testkit::skip!("there is no IPv6")
         };
         socket.write_all(&[0; 1000]).unwrap();
-        eventually("it is acknowledged", || pagepass::unacknowledged(&socket) == 0);
+        eventually("it is acknowledged", || pagepass::internal::unacknowledged(&socket) == 0);
         assert_eq!([999, 1000].map(|len| has_drained(&socket, len)), [false, true], "{address}");
         peer.read_exact(&mut [0; 400]).unwrap();
         assert_eq!([599, 600].map(|len| has_drained(&socket, len)), [false, true]);

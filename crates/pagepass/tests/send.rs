@@ -10,7 +10,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
-use pagepass::{FileSender, Method, QueuedFile, SendQueue, Side, Stop, page_cache};
+use pagepass::internal::{QueuedFile, SendQueue, page_cache};
+use pagepass::{FileSender, Method, Side, Stop};
 use pagepass_testkit::{assert_same, bytes, seeded, skip};
 use proptest::prelude::*;
 use rustix::net::sockopt::set_socket_send_buffer_size;

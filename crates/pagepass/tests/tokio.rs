@@ -211,7 +211,7 @@ mod linux {
         file.sync_all().unwrap();
         let evict = || fadvise(&file, 0, None, Advice::DontNeed).unwrap();
         evict();
-        if pagepass::page_cache::is_cached(&file, 0, 100_000) != Some(false) {
+        if pagepass::internal::page_cache::is_cached(&file, 0, 100_000) != Some(false) {
             skip!("this file system keeps its pages");
         }
         for is_cold in [true, false] {

@@ -5,7 +5,7 @@ use std::{fmt, io};
 
 use rustix::net::{SocketAddrAny, SocketAddrUnix};
 
-use crate::units::deserialize_by_parsing;
+use crate::base::units::deserialize_by_parsing;
 
 /// Where to listen: `8080` (loopback), `:8080` (every address), `host:8080`, `[::1]:8080`, or a
 /// Unix socket as `unix:PATH` or a path with a slash.

@@ -9,7 +9,7 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 use rustix::io::Errno;
 use rustix::net::{SocketFlags, accept_with};
 
-use crate::failure::Failure;
+use crate::base::failure::Failure;
 
 /// More at one time than this are closed unanswered.
 const MOST_CALLERS: usize = 32;

@@ -8,7 +8,7 @@ use rustix::io::{Errno, Result as SysResult};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
 
 use super::Address;
-use crate::failure::Failure;
+use crate::base::failure::Failure;
 
 /// The kernel lowers this to `net.core.somaxconn`.
 const BACKLOG: i32 = 65_535;
@@ -172,5 +172,5 @@ fn check_unix(path: &Path) -> SysResult<()> {
     if path.symlink_metadata().is_ok_and(|status| !status.file_type().is_socket()) {
         return Err(Errno::ADDRINUSE);
     }
-    crate::machine::may_create(path)
+    crate::base::machine::may_create(path)
 }

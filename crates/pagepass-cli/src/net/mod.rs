@@ -3,10 +3,12 @@
 mod address;
 mod callers;
 mod gather;
+pub mod http;
 mod listener;
 mod lookup;
 mod loopback;
 mod network;
+pub mod wire;
 
 pub use address::{Address, Endpoint};
 pub use callers::{Answering, answer_each};

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Network(IpNet);
 
-crate::units::deserialize_by_parsing!(Network);
+crate::base::units::deserialize_by_parsing!(Network);
 
 impl Network {
     /// Whether any of `networks` holds `address`. An IPv4 client of an IPv6 socket counts as IPv4.

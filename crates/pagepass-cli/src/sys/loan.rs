@@ -11,7 +11,7 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use std::ptr::null_mut;
 use std::rc::Rc;
 
-use pagepass::Pipe;
+use pagepass::internal::Pipe;
 use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
 
 /// Pages that only the kernel reads. Had a mapped file shrunk, reading it here would raise SIGBUS,

@@ -23,8 +23,6 @@ use sideway::ibverbs::queue_pair::{
     SetScatterGatherEntry, WorkRequestFlags,
 };
 
-use crate::failure::reason;
-
 /// A completion that is due within this time is spun for. After that the thread naps as long.
 const SPIN: Duration = Duration::from_micros(100);
 
@@ -211,7 +209,7 @@ fn choose(near: IpAddr) -> Option<(Arc<DeviceContext>, GidEntry)> {
 fn explain(error: impl Error + 'static) -> io::Error {
     let chain = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
     io::Error::other(match chain.skip(1).last() {
-        Some(cause) => format!("{error}: {}", reason(&io::Error::other(cause.to_string()))),
+        Some(cause) => format!("{error}: {cause}"),
         None => error.to_string(),
     })
 }

@@ -1,3 +1,3 @@
 //! The socket options and queries that rustix lacks.
 
-pub use pagepass::{set_option, unacknowledged};
+pub use pagepass::internal::{set_option, unacknowledged};

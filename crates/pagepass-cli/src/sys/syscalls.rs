@@ -35,9 +35,10 @@ pub fn count<T: Send>(work: impl FnOnce() -> T + Send) -> (T, Option<u64>) {
 
 fn listen() -> Option<OwnedFd> {
     // Earlier kernels do not tell the listener when the thread has ended.
-    if !crate::machine::kernel_is_at_least(5, 8) {
-        return None;
-    }
+    let uname = rustix::system::uname();
+    let mut numbers =
+        uname.release().to_str().ok()?.split('.').map(|number| number.parse::<u32>().ok());
+    ((numbers.next()?, numbers.next()?) >= (Some(5), Some(8))).then_some(())?;
     rustix::thread::set_no_new_privs(true).ok()?;
     let (code, k) = ((libc::BPF_RET | libc::BPF_K) as u16, libc::SECCOMP_RET_USER_NOTIF);
     let mut notify = libc::sock_filter { code, jt: 0, jf: 0, k };

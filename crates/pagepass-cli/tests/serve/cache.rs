@@ -333,7 +333,8 @@ fn warm_loads_the_chosen_files() {
         crate::transfers::evict(&file);
         file
     });
-    let cached = || files.each_ref().map(|file| pagepass::page_cache::is_cached(file, 0, 5 << 20));
+    let cached =
+        || files.each_ref().map(|file| pagepass::internal::page_cache::is_cached(file, 0, 5 << 20));
     if cached() != [Some(false); 2] {
         skip!("this file system cannot evict pages, or cannot say so");
     }

@@ -80,7 +80,7 @@ fn a_cold_file_is_read_off_the_loop_and_keeps_its_place_in_line() {
     client.get("/F");
     let file = File::open(server.path("cold")).unwrap();
     [&file, &File::open(server.path("small")).unwrap()].into_iter().for_each(evict);
-    if pagepass::page_cache::is_cached(&file, 0, 9 << 20) != Some(false) {
+    if pagepass::internal::page_cache::is_cached(&file, 0, 9 << 20) != Some(false) {
         skip!("this file system cannot evict pages, or cannot say so");
     }
     let jobs = server.metric("jobs_total");

@@ -126,7 +126,9 @@ fn puts_that_arrived_whole_are_stored_in_order_after_a_reset() {
         .unwrap();
     let mut client = server.connect();
     client.send(requests);
-    eventually("it has all arrived", || pagepass::unacknowledged(client.0.get_ref()) == 0);
+    eventually("it has all arrived", || {
+        pagepass::internal::unacknowledged(client.0.get_ref()) == 0
+    });
     reset(client);
     eventually("the connection ends", || {
         server.metric("connections_total") == 1 && server.metric("connections{worker=\"0\"}") == 0
@@ -141,7 +143,9 @@ fn puts_that_arrived_whole_are_stored_in_order_after_a_reset() {
         let stream = client.begin("PUT", &format!("/two/{n}"), &[BEARER], 0);
         client.send(DATA, END_STREAM, stream, b"whole");
     }
-    eventually("it has all arrived", || pagepass::unacknowledged(client.socket.0.get_ref()) == 0);
+    eventually("it has all arrived", || {
+        pagepass::internal::unacknowledged(client.socket.0.get_ref()) == 0
+    });
     reset(client.socket);
     eventually("the connection ends", || server.metric("connections{worker=\"0\"}") == 0);
     assert_eq!(names(&server, "two").len(), 20);

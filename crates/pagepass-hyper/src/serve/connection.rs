@@ -3,8 +3,8 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use pagepass::Error;
+use pagepass::internal::tokio::poll_send;
 use pagepass::tokio::Socket;
-use pagepass::tokio::internal::poll_send;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::markers::{Jobs, is_marker};
@@ -102,7 +102,7 @@ impl<S: Socket> AsyncWrite for Connection<S> {
 #[tokio::test]
 async fn a_marker_that_was_copied_or_cut_is_never_written() {
     use pagepass::guard::{Guard, Tail};
-    use pagepass::tokio::internal::FileSend;
+    use pagepass::internal::tokio::FileSend;
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
     use super::markers::{Job, marker};

@@ -9,7 +9,7 @@ use std::task::{Context, Poll};
 
 use axum::body::{Body, Bytes};
 use http_body::{Frame, SizeHint};
-use pagepass::tokio::internal::FileSend;
+use pagepass::internal::tokio::FileSend;
 
 use crate::body::{Content, Piece};
 use crate::report::Reporter;

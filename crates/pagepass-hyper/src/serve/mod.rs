@@ -97,7 +97,7 @@ where
     S::Future: Send,
 {
     let tune: fn(&mut Connection<L::Io>) =
-        |connection| pagepass::tokio::internal::tune(connection.get_ref());
+        |connection| pagepass::internal::tokio::tune(connection.get_ref());
     axum::serve(Accepting(listener).tap_io(tune), Connecting(make_service))
 }
 
@@ -110,7 +110,8 @@ impl<L: Listener<Io: Socket>> Listener for Accepting<L> {
     type Addr = L::Addr;
 
     async fn accept(&mut self) -> (Self::Io, Self::Addr) {
-        let takes_markers = pagepass::ZERO_COPY && self_test::markers_keep_their_address().await;
+        let takes_markers =
+            pagepass::internal::ZERO_COPY && self_test::markers_keep_their_address().await;
         let (socket, address) = self.0.accept().await;
         (Connection::new(socket, takes_markers.then(Jobs::default)), address)
     }

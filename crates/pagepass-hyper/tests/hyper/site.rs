@@ -17,7 +17,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 /// What an untouched large body uses on this system.
 pub const FAST: Option<Method> =
-    Some(if pagepass::ZERO_COPY { Method::Sendfile } else { Method::ReadWrite });
+    Some(if pagepass::internal::ZERO_COPY { Method::Sendfile } else { Method::ReadWrite });
 pub const READ: Option<Method> = Some(Method::ReadWrite);
 
 /// A folder with `ten.txt` and `big.txt`, and a router that serves it through `FileResponse`.

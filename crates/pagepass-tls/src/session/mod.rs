@@ -10,7 +10,8 @@ use std::io;
 use std::mem;
 use std::os::fd::{AsFd, BorrowedFd};
 
-use pagepass::{Error, Progress, QueuedFile, SendQueue, Side, Stop};
+use pagepass::internal::{QueuedFile, SendQueue};
+use pagepass::{Error, Progress, Side, Stop};
 use rustls::SupportedCipherSuite;
 use rustls::client::UnbufferedClientConnection;
 use rustls::crypto::tls13::OkmBlock;

@@ -3,7 +3,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use pagepass::{Error, Progress, QueuedFile, SendQueue, Side, Stop};
+use pagepass::internal::{QueuedFile, SendQueue};
+use pagepass::{Error, Progress, Side, Stop};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{OFlags, fcntl_getfl};
 use rustls::AlertDescription;

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::thread::{scope, spawn};
 use std::time::Duration;
 
-use pagepass::{SendQueue, Side, Stop, Tally};
+use pagepass::internal::{SendQueue, Tally};
+use pagepass::{Side, Stop};
 use pagepass_testkit::{assert_same, bytes};
 use pagepass_tls::{Client, Offload, Server, Session, Stream, is_plain_http};
 use rustix::event::{PollFd, PollFlags, poll};

@@ -1,10 +1,9 @@
-use std::io;
 use std::ops::ControlFlow;
 
 use super::guarded::version_of;
 use super::outcome::{Halt, PerMethod};
 use super::{Copied, Descriptor, Ends, Reason, Span, Step, step};
-use crate::{Error, Method, Side};
+use crate::{Error, Method};
 
 /// Long enough that the syscall costs nothing, short enough for a slow disk to report progress.
 const DEFAULT_STEP: usize = 16 << 20;
@@ -76,7 +75,7 @@ impl Copier {
     }
 
     /// Rules out all other methods. Where this one does not apply, a copy fails with
-    /// [`io::ErrorKind::Unsupported`].
+    /// [`std::io::ErrorKind::Unsupported`] and a [reason](Error::reason).
     #[must_use]
     pub fn only(self, method: Method) -> Self {
         Method::ALL.iter().copied().filter(|&other| other != method).fold(self, Self::without)
@@ -146,11 +145,7 @@ impl Copier {
                 return Ok(());
             }
         }
-        let message = match copied.skipped().filter(|(_, why)| *why != Reason::Excluded).last() {
-            Some((method, reason)) => format!("{method} is not possible: {reason}"),
-            None => "every method was turned off".to_owned(),
-        };
-        Err(Error::new(Side::Sink, io::Error::new(io::ErrorKind::Unsupported, message)))
+        Err(Error::unsupported(copied.skipped().filter(|(_, why)| *why != Reason::Excluded).last()))
     }
 
     /// Whether the copy is over. If not, `copied` says why `method` did not apply.

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{
@@ -44,7 +44,9 @@ pub(super) fn capacity(sink: BorrowedFd<'_>) -> Option<u64> {
     Some(own as u64 + Peer::of(sink).unwrap_or_default().buffer)
 }
 
-pub(super) fn queued(sink: BorrowedFd<'_>) -> u64 {
+/// The count behind [`has_drained`](super::has_drained). It is 0 once the reader has gone.
+pub fn queued(sink: impl AsFd) -> u64 {
+    let sink = sink.as_fd();
     // Our side first: bytes that move meanwhile are counted twice, not missed.
     let queued = match fcntl_getpipe_size(sink) {
         Ok(_) => rustix::io::ioctl_fionread(sink).unwrap_or(0),

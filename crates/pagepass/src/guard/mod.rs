@@ -35,7 +35,7 @@
 //!   must agree, so appending to it cuts nothing.
 
 #[cfg(zero_copy)]
-mod backlog;
+pub(crate) mod backlog;
 mod ranges;
 pub(crate) mod storage;
 mod version;
@@ -197,16 +197,10 @@ impl Tail {
 /// # Ok::<(), std::io::Error>(())
 /// ```
 pub fn has_drained(sink: impl Descriptor, len: u64) -> bool {
-    queued(sink) <= len
-}
-
-/// The count behind [`has_drained`]. It is 0 once the reader has gone.
-#[doc(hidden)]
-pub fn queued(sink: impl Descriptor) -> u64 {
     #[cfg(zero_copy)]
-    return backlog::queued(sink.handle());
+    return backlog::queued(sink.handle()) <= len;
     #[cfg(not(zero_copy))]
-    return (sink.handle(), 0).1;
+    return (sink.handle(), len, true).2;
 }
 
 /// How long to sleep before asking [`has_drained`] again, having waited this long already.

@@ -111,7 +111,6 @@ impl Version {
     }
 
     /// As [`Guard::glance`](super::Guard::glance), once a guard has lent from this version.
-    #[doc(hidden)]
     pub fn glance(&self, file: impl Descriptor) -> Result<(), Error> {
         match self.setting.get().map(|setting| setting.storage) {
             Some(Storage::Memory | Storage::Disk) => self

@@ -21,7 +21,8 @@ pub use pieces::PieceRef;
 ///
 /// ```
 /// use std::{fs::File, io::Read, os::unix::net::UnixStream, sync::Arc};
-/// use pagepass::{SendQueue, Stop};
+/// use pagepass::internal::SendQueue;
+/// use pagepass::Stop;
 ///
 /// let (socket, mut peer) = UnixStream::pair()?;
 /// let mut queue: SendQueue = SendQueue::new();

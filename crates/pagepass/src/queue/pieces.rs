@@ -32,7 +32,7 @@ impl<M: AsRef<[u8]>, F: QueuedFile> SendQueue<M, F> {
     /// What is waiting, in order. [`skip`](Self::skip) what you have sent of it.
     ///
     /// ```
-    /// use pagepass::{PieceRef, SendQueue};
+    /// use pagepass::internal::{PieceRef, SendQueue};
     ///
     /// let mut queue: SendQueue = SendQueue::new();
     /// queue.push_bytes(b"head ");

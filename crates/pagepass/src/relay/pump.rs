@@ -101,7 +101,6 @@ impl Pump {
     ///
     /// A TCP read also stops short at the stream's end and at urgent data. So with edge-triggered
     /// epoll, turn this off for good on `EPOLLRDHUP`, `EPOLLPRI` or `EPOLLERR`.
-    #[doc(hidden)]
     pub fn trust_short_reads(&mut self, trust: bool) -> &mut Self {
         (self.trusts_short_reads, self.trusts_empty_splices) = (trust, trust);
         self

@@ -26,12 +26,12 @@
 //! # }
 //! ```
 
-mod disk;
+pub(crate) mod disk;
 mod duplex;
 mod receive;
-mod send;
-mod socket;
-mod steps;
+pub(crate) mod send;
+pub(crate) mod socket;
+pub(crate) mod steps;
 mod timer;
 mod transfer;
 
@@ -46,15 +46,6 @@ use crate::Error;
 use crate::copy::Copied;
 pub use socket::Socket;
 pub use transfer::Transfer;
-
-/// For `pagepass-hyper`. It may change in any release.
-#[doc(hidden)]
-pub mod internal {
-    pub use super::disk::{metadata, open};
-    pub use super::send::FileSend;
-    pub use super::socket::{poll_send, tune};
-    pub use super::steps::Steps;
-}
 
 /// Sends a range of one version of a file, by `sendfile`. The file's position is not used. A range
 /// with no end stops at the size that the file has when the call starts.

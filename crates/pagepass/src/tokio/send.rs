@@ -43,7 +43,7 @@ enum Task {
 impl FileSend {
     /// Lent ranges try `method` first.
     pub fn new(file: Arc<File>, guard: Guard, method: Option<Method>) -> Self {
-        let copies = !crate::ZERO_COPY || method == Some(Method::ReadWrite);
+        let copies = !cfg!(zero_copy) || method == Some(Method::ReadWrite);
         Self {
             remaining: guard.remaining(),
             steps: Steps::new(file, if copies { guard.with_tail(Tail::ALL) } else { guard }),
@@ -152,8 +152,9 @@ mod kernel {
     use ::tokio::task::{JoinHandle, spawn_blocking};
 
     use super::*;
+    use crate::internal::page_cache;
     use crate::sys::sigpipe::NoSigpipe;
-    use crate::{FileSender, Stop, page_cache};
+    use crate::{FileSender, Stop};
 
     /// How long pages that were seen in the cache are taken to stay there.
     const TRUST: Duration = Duration::from_secs(1);

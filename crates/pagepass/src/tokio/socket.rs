@@ -143,5 +143,10 @@ pub fn tune(socket: &impl Socket) {
     // With megabytes unsent, each acknowledgement sends a little more from an interrupt. This way
     // the task sends it in large bursts. It does not limit what is in flight.
     #[cfg(zero_copy)]
-    let _ = crate::set_option(socket.fd(), libc::IPPROTO_TCP, libc::TCP_NOTSENT_LOWAT, 16 << 10);
+    let _ = crate::sys::socket::set_option(
+        socket.fd(),
+        libc::IPPROTO_TCP,
+        libc::TCP_NOTSENT_LOWAT,
+        16 << 10,
+    );
 }

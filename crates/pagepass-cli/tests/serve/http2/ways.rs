@@ -114,7 +114,7 @@ fn a_cold_file_arrives_whole() {
     let file = fs::File::open(site.path("cold")).unwrap();
     file.sync_all().unwrap();
     rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed).unwrap();
-    if pagepass::page_cache::is_cached(&file, 8 << 20, 1) != Some(false) {
+    if pagepass::internal::page_cache::is_cached(&file, 8 << 20, 1) != Some(false) {
         pagepass_testkit::skip!("this file system keeps its pages in memory");
     }
     let server = site.serve(&[]);

@@ -1,0 +1,9 @@
+//! What every command needs: settings, units, errors, rates and progress.
+
+pub mod config;
+pub mod failure;
+pub mod html;
+pub mod machine;
+pub mod progress;
+pub mod rate;
+pub mod units;

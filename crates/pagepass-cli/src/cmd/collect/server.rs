@@ -1,0 +1,135 @@
+//! Accepts followers, and gives each a thread: nearly all that a connection does waits for a disk.
+
+use std::fmt::Display;
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
+
+use super::metrics::Counts;
+use super::session::{End, Session};
+use super::store::Store;
+use super::stream::Owner;
+use crate::base::failure::{Failure, say};
+use crate::net::Listener;
+use crate::net::wire::logs::{Request, check_host};
+use crate::net::wire::{self, Channel, Connection, Error, Reader};
+
+/// The most connections that may be in their handshake. Others wait in the backlog meanwhile.
+const MAX_STRANGERS: u64 = 256;
+/// The pause when there is no room for another connection.
+const REST: Duration = Duration::from_millis(50);
+/// Anyone can fail a handshake, so that is logged at most this often.
+const COMPLAIN_EVERY: Duration = Duration::from_secs(1);
+
+pub struct Server {
+    pub store: Store,
+    pub settings: wire::Settings,
+    pub max_followers: u64,
+    pub counts: Counts,
+    pub complained_at: Mutex<Option<Instant>>,
+}
+
+impl Server {
+    pub fn accept(&'static self, listener: &Listener) -> ! {
+        let mut connections = 0;
+        loop {
+            let _ = poll(&mut [PollFd::new(listener, PollFlags::IN)], None);
+            if self.counts.strangers.load(Relaxed) >= MAX_STRANGERS {
+                thread::sleep(REST);
+                continue;
+            }
+            let started = match listener.accept() {
+                Err(Errno::AGAIN | Errno::INTR | Errno::CONNABORTED) => continue,
+                Err(errno) => Err(errno.into()),
+                Ok((socket, peer)) => {
+                    connections += 1;
+                    self.counts.strangers.fetch_add(1, Relaxed);
+                    let thread = thread::Builder::new().name("follower".into());
+                    let started = thread.spawn(move || self.serve(socket, peer, connections));
+                    started.inspect_err(|_| _ = self.counts.strangers.fetch_sub(1, Relaxed))
+                }
+            };
+            if let Err(error) = started {
+                self.complain(Failure::cannot("take a connection", error));
+                thread::sleep(REST);
+            }
+        }
+    }
+
+    fn serve(&self, socket: OwnedFd, peer: Option<SocketAddr>, number: u64) {
+        let peer = peer.map_or("a Unix socket".to_owned(), |peer| peer.to_string());
+        let greeted = self.greet(socket);
+        self.counts.strangers.fetch_sub(1, Relaxed);
+        let (mut connection, follower, host) = match greeted {
+            Ok(greeted) => greeted,
+            // A health check, or a port scan.
+            Err(Error::Closed) => return,
+            Err(error) => {
+                self.counts.refused.fetch_add(1, Relaxed);
+                return self.complain(format_args!("refused {peer}: {error}"));
+            }
+        };
+        let is_full = self.counts.followers.fetch_add(1, Relaxed) >= self.max_followers;
+        let end = match check_host(&host) {
+            Err(why) => Failure::new(why).into(),
+            Ok(_) if is_full => Failure::new("too many followers (raise --max-followers)").into(),
+            Ok(host) => {
+                say(format_args!(
+                    "{host} connected from {peer} ({})",
+                    connection.writer.protection()
+                ));
+                let owner = Owner { follower, connection: number };
+                Session::new(&self.store, &self.counts, &mut connection, host, owner).run()
+            }
+        };
+        self.counts.followers.fetch_sub(1, Relaxed);
+        self.part(connection, &format!("{} from {peer}", host.escape_ascii()), end);
+    }
+
+    /// The handshake, and the follower's id and host.
+    fn greet(&self, socket: OwnedFd) -> Result<(Connection, u64, Vec<u8>), Error> {
+        let mut connection = self.settings.accept(Channel::socket(socket)?)?;
+        connection.reader.set_timeout(self.settings.timeout);
+        let frame = connection.reader.frame()?;
+        connection.reader.set_timeout(None);
+        let Request::Hello { follower, host } = Request::parse(&frame)? else {
+            return Err(Error::Malformed);
+        };
+        Ok((connection, follower, host[..host.len().min(256)].to_vec()))
+    }
+
+    fn part(&self, connection: Connection, who: &str, end: End) {
+        let received =
+            Reader::METHODS.map(|m| format!("{} by {m}", connection.reader.received_by(m)));
+        let received = received.join(", ");
+        match end {
+            End::Wire(Error::Closed) => say(format_args!("{who} left; bytes received: {received}")),
+            End::Wire(error @ Error::Malformed) => {
+                say(format_args!("dropped {who}: {error}"));
+                connection.abort("a frame broke the wire format");
+            }
+            End::Wire(error) => {
+                say(format_args!("lost {who}: {error}; bytes received: {received}"))
+            }
+            End::Refused(failure) => {
+                self.counts.failures.fetch_add(1, Relaxed);
+                say(format_args!("dropped {who}: {failure}"));
+                connection.abort(failure);
+            }
+        }
+    }
+
+    fn complain(&self, message: impl Display) {
+        let mut last = self.complained_at.lock().unwrap();
+        if last.is_none_or(|last| last.elapsed() >= COMPLAIN_EVERY) {
+            *last = Some(Instant::now());
+            say(message);
+        }
+    }
+}

@@ -1,0 +1,227 @@
+//! The end that has the sources.
+//!
+//! The walk offers what it finds without waiting for answers. One thread reads the answers and
+//! turns them into jobs, and a [`Lane`] for each stream does those. The reading thread never
+//! writes, so the two ends cannot both be stuck writing.
+
+mod lane;
+mod queue;
+
+use std::ffi::CStr;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use serde_json::Value;
+
+use self::lane::Lane;
+use self::queue::{Job, Outgoing, Queue};
+use super::Connections;
+use super::frames::{self, Landed, MAX_FIELDS, ROOT};
+use super::link::{Link, spawn, totals};
+use super::streams::Stream;
+use crate::fs::transfer::data::Engine;
+use crate::fs::transfer::entry::{Entry, Place, now};
+use crate::fs::transfer::fault::{self, Fault};
+use crate::fs::transfer::landing::rounds;
+use crate::fs::transfer::walk::{Exclude, Folder, Sink, Threads, Walk};
+use crate::net::wire::{Decoder, Encoder, Error, Reader};
+
+/// Offers and answers wait for at most this many more before they are passed on.
+const BATCH: u64 = 128;
+
+pub struct Sender<'a> {
+    link: &'a Link,
+    engine: &'a Engine,
+    queue: Queue,
+    last_id: AtomicU64,
+    /// Directories that are done with, for the walk to tell of. Any thread may drop one.
+    left: Arc<Mutex<Vec<u64>>>,
+    /// Source bytes that need no more work.
+    position: &'a AtomicU64,
+}
+
+/// A directory that the receiver keeps open under this id.
+pub struct FarDir {
+    id: u64,
+    left: Arc<Mutex<Vec<u64>>>,
+}
+
+impl Drop for FarDir {
+    fn drop(&mut self) {
+        self.left.lock().unwrap().extend((self.id != ROOT).then_some(self.id));
+    }
+}
+
+impl<'a> Sender<'a> {
+    pub fn new(link: &'a Link, engine: &'a Engine, position: &'a AtomicU64) -> Self {
+        Self {
+            link,
+            engine,
+            queue: Queue::new(),
+            last_id: ROOT.into(),
+            left: Arc::default(),
+            position,
+        }
+    }
+
+    /// How many entries the walk has told of.
+    pub fn entries(&self) -> u64 {
+        self.last_id.load(Relaxed)
+    }
+
+    /// Sends everything, and returns the receiver's totals once it has synced.
+    pub fn run(
+        &self,
+        Connections { mut control, streams }: Connections,
+        sources: &[PathBuf],
+        landed: &Landed,
+        exclude: &Exclude,
+    ) -> Result<Value, Error> {
+        let (Engine { options, report, .. }, link) = (self.engine, self.link);
+        let split = |Stream { connection, ring, .. }| {
+            (Mutex::new(connection.writer), ring.map(|ring| (ring, connection.reader)))
+        };
+        let (writers, mut rings): (Vec<_>, Vec<_>) = streams.into_iter().map(split).unzip();
+        let mut answer = None;
+        std::thread::scope(|scope| {
+            let listen = crate::fs::transfer::walk::thread().spawn_scoped(scope, || {
+                answer = link.check(self.listen(&mut control));
+                self.queue.close();
+            });
+            if link.check(listen.map_err(Error::Io)).is_none() {
+                return;
+            }
+            std::thread::scope(|scope| {
+                let lanes = writers.len().max(1);
+                for index in 0..lanes {
+                    let (stream, ring) =
+                        (writers.get(index), rings.get_mut(index).and_then(Option::take));
+                    spawn(scope, link, move || Lane::new(self, stream, ring, lanes).run());
+                }
+                link.check(link.send(frames::CLOCK, [now() as u64], &[]));
+                // One thread, because a directory must be told of before what is in it.
+                let walk =
+                    Walk { sink: self, options, exclude, report, threads: Threads::exactly(1) };
+                let root = || FarDir { id: ROOT, left: Arc::clone(&self.left) };
+                walk.run(
+                    rounds(sources, landed.rename.as_deref()),
+                    root,
+                    &Place::root(&landed.path, None),
+                );
+                self.queue.close();
+            });
+            link.check(link.send_totals(frames::FINISH, report));
+        });
+        link.outcome(answer)
+    }
+
+    fn listen(&self, reader: &mut Reader) -> Result<Value, Error> {
+        for count in 1_u64.. {
+            if !reader.has_input() || count % BATCH == 0 {
+                self.queue.wake();
+            }
+            let frame = reader.frame()?;
+            self.link.heard.store(count, Relaxed);
+            let id = Decoder::new(&frame.head).u64();
+            match frame.kind {
+                frames::WANT => {
+                    let file = self.queue.get(id?)?;
+                    let size = file.entry.meta.size;
+                    let ranges = frames::get_ranges(reader.payload(MAX_FIELDS)?, size)?;
+                    self.advance(&file, size - ranges.iter().map(|r| r.end - r.start).sum::<u64>());
+                    self.queue.push_back(file, Job::Send(ranges));
+                }
+                frames::COMPARE => self.queue.push_back(self.queue.get(id?)?, Job::Compare),
+                frames::STORED => self.queue.push_front(self.queue.get(id?)?, Job::Confirm),
+                frames::SETTLED => self.queue.settle(id?, |file| self.advance(file, u64::MAX))?,
+                frames::FINISHED => break,
+                _ => self.link.relay(&frame, reader)?,
+            }
+        }
+        // A receiver cannot be finished with what it has not been told of.
+        if self.queue.is_closed() { totals(reader) } else { Err(Error::Malformed) }
+    }
+
+    /// Moves the progress bar by up to `bytes` of `file`.
+    fn advance(&self, file: &Outgoing, bytes: u64) {
+        let less = |left: u64| Some(left.saturating_sub(bytes));
+        let (Ok(left) | Err(left)) = file.unaccounted.fetch_update(Relaxed, Relaxed, less);
+        self.position.fetch_add(left.min(bytes), Relaxed);
+    }
+
+    fn describe(entry: &Entry) -> fault::Result<Encoder> {
+        let fields = frames::put_entry(entry);
+        // With room for a link's text.
+        if fields.len() as u64 > MAX_FIELDS - (1 << 16) {
+            return Err(Fault::source("send", "its extended attributes are over 16 MiB"));
+        }
+        Ok(fields)
+    }
+
+    fn tell(&self, kind: u8, [id, parent]: [u64; 2], fields: &[u8]) {
+        self.link.check(self.tell_left().and_then(|()| {
+            self.link.send(kind, [id, parent], fields)?;
+            if id % BATCH == 0 { self.link.flush() } else { Ok(()) }
+        }));
+    }
+
+    fn tell_left(&self) -> Result<(), Error> {
+        let left = std::mem::take(&mut *self.left.lock().unwrap());
+        left.into_iter().try_for_each(|id| self.link.send(frames::LEAVE, [id], &[]))
+    }
+
+    fn flush(&self) {
+        self.link.check(self.tell_left().and_then(|()| self.link.flush()));
+    }
+
+    fn next_id(&self) -> u64 {
+        self.last_id.fetch_add(1, Relaxed) + 1
+    }
+}
+
+impl Sink for Sender<'_> {
+    type Dir = FarDir;
+    type State = ();
+    const READS: bool = false;
+
+    fn directory(&self, at: &Folder<FarDir>, entry: &Entry) -> fault::Result<FarDir> {
+        let id = self.next_id();
+        self.tell(frames::DIRECTORY, [id, at.dir.id], &Self::describe(entry)?);
+        Ok(FarDir { id, left: Arc::clone(&self.left) })
+    }
+
+    fn file(
+        &self,
+        (): &mut (),
+        at: &Arc<Folder<FarDir>>,
+        entry: &Entry,
+        _: Option<OwnedFd>,
+    ) -> fault::Result<()> {
+        let (id, fields) = (self.next_id(), Self::describe(entry)?);
+        if !entry.meta.kind().is_file() {
+            self.link.reads_stream.store(true, Relaxed);
+        }
+        let file = Outgoing::new(id, Arc::clone(at), entry.clone());
+        self.queue.offer(file, || self.flush());
+        self.tell(frames::OFFER, [id, at.dir.id], &fields);
+        Ok(())
+    }
+
+    fn node(&self, at: &Folder<FarDir>, entry: &Entry, text: &CStr) -> fault::Result<()> {
+        let mut fields = Self::describe(entry)?;
+        self.tell(frames::NODE, [self.next_id(), at.dir.id], fields.bytes(text.to_bytes()));
+        Ok(())
+    }
+
+    fn end_round(&self) {
+        self.flush();
+        self.queue.wait_until_empty();
+        self.flush();
+    }
+
+    fn is_closed(&self) -> bool {
+        self.link.is_broken()
+    }
+}

@@ -1,0 +1,428 @@
+//! Finds the files into which rotation may have put a log's bytes.
+
+use std::ffi::OsString;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::file::{self, Identity, LogFile, unless_shrunk};
+use super::generation::Generation;
+use super::mark::Mark;
+use super::names::{self, Stamp};
+use super::packed::{self, Format};
+use super::siblings::{self, Sibling};
+use super::source::{Finished, PADDING, Source, Surroundings};
+use crate::base::failure::{reason, say};
+
+/// How much older than the last write to a log its copy can be: writes go on while it is synced.
+const COPY_NANOS: u64 = 60_000_000_000;
+/// How many of the rotated files from before a log was followed get a fingerprint. Compression may
+/// give them a new time, and the newest speak for the older ones.
+const EARLIER_FILES: usize = 4;
+
+/// A file beside the log that no generation has open.
+#[derive(Debug)]
+pub struct Candidate {
+    pub path: PathBuf,
+    pub log: Arc<LogFile>,
+    pub end: Mark,
+    pub modified: u64,
+    /// Its place among the log's siblings, oldest first.
+    pub rank: usize,
+    /// Whether it was the log at some time that no generation accounts for.
+    pub is_missed: bool,
+}
+
+/// What a compressed file turned out to hold, so that it is not unpacked at every search.
+#[derive(Clone, Copy, Debug)]
+pub struct Unpacked {
+    file: (Identity, u64, u64),
+    /// Empty if it could not be read.
+    end: Mark,
+}
+
+/// The candidates, oldest first. `None` if files were renamed meanwhile, so that some may be missing.
+pub fn find(source: &mut Source, around: &mut Surroundings) -> io::Result<Option<Vec<Candidate>>> {
+    let places = places(&source.path, around);
+    let (mut siblings, mut listings) = (Vec::<Sibling>::new(), Vec::new());
+    let is_any_sought = source.generations.iter().any(Generation::is_sought);
+    for (directory, name) in &places {
+        let listing = around.listings.get(directory)?;
+        for (other, _) in listing.related(name) {
+            let (stamp, path) = (Stamp::between(name, other), directory.join(other));
+            // While both forms exist, the compressed one is being written.
+            let is_partial =
+                names::uncompressed(other).is_some_and(|plain| listing.contains(plain));
+            if is_partial || (stamp.is_none() && !is_any_sought) {
+                continue;
+            }
+            match file::regular(&path) {
+                Ok(found) => siblings.extend(found.map(|found| Sibling::new(path, &found, stamp))),
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
+                Err(error) => return Err(error),
+            }
+        }
+        listings.push(listing);
+    }
+    let has_moved = |around: &mut Surroundings| {
+        for ((directory, name), listing) in places.iter().zip(&listings) {
+            if !around.listings.get(directory)?.related(name).eq(listing.related(name)) {
+                return Ok(true);
+            }
+        }
+        io::Result::Ok(false)
+    };
+    if has_moved(around)? {
+        return Ok(None);
+    }
+    source.unpacked.retain(|old| siblings.iter().any(|sibling| version(sibling) == old.file));
+    siblings::sort_by_name(&mut siblings);
+    let mut search = Search { source, around, earlier: Vec::new() };
+    search.learn_series(&mut siblings)?;
+    siblings::sort_by_time(&mut siblings, |sibling| search.narrow(sibling))?;
+    let (found, earlier) = (search.candidates(&mut siblings)?, search.earlier);
+    if has_moved(around)? {
+        return Ok(None);
+    }
+    source.finished.extend(earlier);
+    source.has_rotated_files =
+        siblings.iter().any(|sibling| source.rotates_to(sibling.stamp.as_ref()));
+    Ok(Some(found))
+}
+
+/// The file with this identity, under whatever name it has beside the log now.
+pub fn by_identity(
+    path: &Path,
+    identity: Identity,
+    around: &mut Surroundings,
+) -> io::Result<Option<LogFile>> {
+    for (directory, _) in places(path, around) {
+        for name in around.listings.get(&directory)?.with_inode(identity.inode) {
+            let log = LogFile::open(&directory.join(name))?;
+            if let Some(log) = log.filter(|log| log.identity == identity) {
+                return Ok(Some(log));
+            }
+        }
+    }
+    Ok(None)
+}
+
+/// The directories that can hold rotated files, each with the name that they are named after. A
+/// link's target may rotate, or the link may move on to a file with the next date.
+fn places(link: &Path, around: &Surroundings) -> Vec<(PathBuf, OsString)> {
+    let mut target = link.to_owned();
+    for _ in 0..8 {
+        let Ok(next) = target.read_link() else { break };
+        target = target.with_file_name("").join(next);
+    }
+    let split = |path: &Path| {
+        (path.parent().unwrap_or(path).to_owned(), path.file_name().unwrap_or_default().to_owned())
+    };
+    let (directory, name) = split(&target);
+    let others = around.settings.rotated_dirs.iter().map(|other| directory.join(other));
+    let directories = [directory.clone()].into_iter().chain(others);
+    let mut places: Vec<_> = directories.map(|directory| (directory, name.clone())).collect();
+    places.extend(Some(split(link)).filter(|(_, own)| *own != name));
+    places
+}
+
+fn version(sibling: &Sibling) -> (Identity, u64, u64) {
+    (sibling.identity, sibling.len, sibling.modified)
+}
+
+struct Search<'a, 'b> {
+    source: &'a mut Source,
+    around: &'a mut Surroundings<'b>,
+    /// Rotated files from before the log was followed.
+    earlier: Vec<Finished>,
+}
+
+impl Search<'_, '_> {
+    fn is_rotated(&self, sibling: &Sibling) -> bool {
+        self.source.rotates_to(sibling.stamp.as_ref())
+    }
+
+    fn is_recent(&self, sibling: &Sibling) -> bool {
+        sibling.written >= self.source.since
+    }
+
+    /// The fingerprints of the missing generations of which `sibling` could be a copy.
+    fn sought_in(&self, sibling: &Sibling) -> Vec<Mark> {
+        let sought = self.source.generations.iter().filter(|g| g.is_sought() && !g.seen.is_empty());
+        let in_time = sought.filter(|g| sibling.written.saturating_add(COPY_NANOS) >= g.modified);
+        in_time.map(|generation| generation.seen).collect()
+    }
+
+    /// The ends of the generations that need no copy, and when each was last written.
+    fn known(&self) -> impl Iterator<Item = (Mark, u64)> {
+        let open = self.source.generations.iter().filter(|g| g.log().is_some() && !g.is_live);
+        let finished = self.source.finished.iter().map(|old| (old.end, old.modified));
+        open.map(|g| (g.seen, g.modified)).chain(finished).filter(|(end, _)| !end.is_empty())
+    }
+
+    /// Finds out which series of names rotation uses for this log: those that hold its generations.
+    fn learn_series(&mut self, siblings: &mut [Sibling]) -> io::Result<()> {
+        let is_unproven = |search: &Self, s: &Sibling| s.stamp.is_some() && !search.is_rotated(s);
+        for sibling in siblings.iter() {
+            if self.source.generations.iter().any(|g| g.identity == sibling.identity) {
+                self.source.learn(sibling.stamp.as_ref());
+            }
+        }
+        if !siblings.iter().any(|sibling| is_unproven(self, sibling)) {
+            return Ok(());
+        }
+        // Another worker's log may start with the same banner, so proven series are asked first.
+        let mut placed = Vec::new();
+        for is_proven in [true, false] {
+            for sibling in siblings.iter_mut().rev() {
+                if sibling.stamp.is_none() || self.is_rotated(sibling) != is_proven {
+                    continue;
+                }
+                let mut marks = self.sought_in(sibling);
+                if !is_proven && sibling.is_compressed && self.is_recent(sibling) {
+                    marks.extend(self.known().map(|(end, _)| end));
+                }
+                marks.retain(|mark| !placed.contains(mark));
+                if let Some(mark) = self.holds_any(sibling, &marks)? {
+                    placed.push(mark);
+                    self.source.learn(sibling.stamp.as_ref());
+                }
+            }
+        }
+        // A file that was empty or has since been deleted proves nothing. If it was replaced, the
+        // files that have been compressed meanwhile are what took its place.
+        let is_untraced = |g: &Generation| match g.log() {
+            None => g.is_sought() && g.was_live && !placed.contains(&g.seen),
+            Some(_) => false,
+        };
+        if self.source.live().is_some() && self.source.generations.iter().any(is_untraced) {
+            for series in siblings.chunk_by(|a, b| a.series() == b.series()) {
+                if series.iter().any(|s| s.is_compressed && self.is_recent(s))
+                    && !series.iter().any(|s| (self.around.is_followed)(&s.path))
+                {
+                    self.source.learn(series[0].stamp.as_ref());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A compressed file that holds a known generation was last written when that was.
+    fn narrow(&mut self, sibling: &mut Sibling) -> io::Result<()> {
+        if self.is_recent(sibling) && self.is_rotated(sibling) {
+            let end = self.end_of(sibling)?;
+            let twins = self.known().filter(|&(known, _)| known == end);
+            let written = twins.map(|(_, modified)| modified).max();
+            sibling.written = sibling.written.min(written.unwrap_or(u64::MAX));
+        }
+        Ok(())
+    }
+
+    fn candidates(&mut self, siblings: &mut [Sibling]) -> io::Result<Vec<Candidate>> {
+        let (resumed, mut found) = (self.resumed_at(siblings)?, Vec::new());
+        self.source.generations.iter_mut().for_each(|generation| generation.rank = None);
+        for (rank, sibling) in siblings.iter_mut().enumerate().rev() {
+            let mut generations = self.source.generations.iter_mut();
+            if let Some(own) =
+                generations.find(|g| g.log().is_some() && g.identity == sibling.identity)
+            {
+                own.rank = Some(rank);
+                continue;
+            }
+            let is_missed = self.is_rotated(sibling)
+                && !self.around.is_rotation_target
+                && resumed.map_or_else(|| self.is_missed(sibling), |resumed| rank > resumed);
+            let sought = self.sought_in(sibling);
+            if !is_missed {
+                self.note_earlier(sibling)?;
+                if !self.may_hold(sibling, &sought)? {
+                    continue;
+                }
+            }
+            let is_blank = |old: &Generation| old.is_sought() && old.seen.is_empty();
+            if self.source.generations.iter().any(is_blank)
+                && peek(sibling)?.is_some_and(|(head, _)| head.is_empty())
+            {
+                // It was still empty when it was rotated, so nothing went missing.
+                self.source.generations.retain(|old| !is_blank(old));
+            }
+            if sibling.is_compressed && sought.is_empty() {
+                let end = self.end_of(sibling)?;
+                if end.is_empty() || self.source.has(end, sibling.identity)? {
+                    continue;
+                }
+            }
+            let Some((log, end)) = self.open(sibling, is_missed)? else { continue };
+            if !self.source.has(end, sibling.identity)? {
+                let (path, modified) = (sibling.path.clone(), sibling.written);
+                found.push(Candidate { path, log, end, modified, rank, is_missed });
+            }
+        }
+        found.reverse();
+        Ok(found)
+    }
+
+    fn is_missed(&self, sibling: &Sibling) -> bool {
+        let mut finished = self.source.finished.iter();
+        self.is_recent(sibling)
+            || finished.any(|old| old.identity == sibling.identity && old.end.offset < sibling.len)
+            || (self.source.is_fresh
+                && !sibling.is_compressed
+                && (self.around.is_wanted)(&sibling.path)
+                && !(self.around.is_followed)(&sibling.path))
+    }
+
+    /// For a log that only the collector's cursor knows, the rotated file where that cursor is.
+    fn resumed_at(&mut self, siblings: &mut [Sibling]) -> io::Result<Option<usize>> {
+        if self.source.is_fresh {
+            for (rank, sibling) in siblings.iter_mut().enumerate().rev() {
+                if self.holds_any(sibling, &self.sought_in(sibling))?.is_some() {
+                    return Ok(Some(rank));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// At the first search of a run, takes the fingerprint of a file that is not to be shipped.
+    fn note_earlier(&mut self, sibling: &mut Sibling) -> io::Result<()> {
+        let is_first_search = self.source.is_fresh || self.source.is_restored;
+        if !is_first_search || sibling.stamp.is_none() || self.is_recent(sibling) {
+            return Ok(());
+        } else if sibling.is_compressed {
+            if self.source.is_fresh && self.is_rotated(sibling) {
+                self.around.pass_over(&sibling.path, "it was compressed before it was followed");
+            }
+            return Ok(());
+        }
+        let is_noted = self.source.finished.iter().any(|old| old.identity == sibling.identity);
+        if !is_noted
+            && self.earlier.len() < EARLIER_FILES
+            && self.sought_in(sibling).is_empty()
+            && let Some((_, end)) = self.open(sibling, false)?
+            && !self.source.has(end, sibling.identity)?
+        {
+            let (identity, modified) = (sibling.identity, sibling.modified);
+            self.earlier.push(Finished { identity, end, modified });
+        }
+        Ok(())
+    }
+
+    /// Whether it is worth opening: a compressed file must start like one of `marks`.
+    fn may_hold(&self, sibling: &Sibling, marks: &[Mark]) -> io::Result<bool> {
+        if marks.is_empty() || !sibling.is_compressed {
+            return Ok(!marks.is_empty());
+        }
+        Ok(peek(sibling)?.is_none_or(|(head, _)| marks.iter().any(|mark| mark.may_start(&head))))
+    }
+
+    fn holds_any(&mut self, sibling: &mut Sibling, marks: &[Mark]) -> io::Result<Option<Mark>> {
+        if self.may_hold(sibling, marks)?
+            && let Some((log, _)) = self.open(sibling, false)?
+        {
+            for mark in marks {
+                // A long log's copy may lack what was written just before the truncation.
+                if mark.holds(&log)? || (mark.has_whole_head() && mark.is_cut_short(&log)?) {
+                    return Ok(Some(*mark));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Where a compressed file's content ends. One that starts like a known generation, and has
+    /// its length or its very time, is not unpacked to find out.
+    fn end_of(&mut self, sibling: &mut Sibling) -> io::Result<Mark> {
+        if let Some(old) = self.source.unpacked.iter().find(|old| old.file == version(sibling)) {
+            return Ok(old.end);
+        }
+        let peeked = peek(sibling)?;
+        let is_twin = |&(end, modified): &(Mark, u64)| match &peeked {
+            Some((head, Some(len))) => end.starts(head) && *len == end.offset as u32,
+            Some((head, None)) => {
+                end.starts(head) && end.has_whole_head() && modified == sibling.modified
+            }
+            None => modified == sibling.modified,
+        };
+        if let Some((end, _)) = self.known().find(is_twin) {
+            return Ok(end);
+        }
+        Ok(self.open(sibling, true)?.map(|(_, end)| end).unwrap_or_default())
+    }
+
+    /// A sibling's content and its end. `None` if it is empty, unreadable or another source's.
+    fn open(
+        &mut self,
+        sibling: &mut Sibling,
+        is_missed: bool,
+    ) -> io::Result<Option<(Arc<LogFile>, Mark)>> {
+        let file = version(sibling);
+        if self.source.unpacked.iter().any(|old| old.file == file && old.end.is_empty()) {
+            return Ok(None);
+        }
+        let log = match self.content(sibling) {
+            Ok(Some(log)) => log,
+            Ok(None) => return Ok(None),
+            Err(packed::Error::Io(error)) => return Err(error),
+            Err(packed::Error::Unreadable(error)) => {
+                if is_missed {
+                    let (path, why) = (sibling.path.display(), reason(&error));
+                    say(format_args!("gap: cannot read {path}, so it is passed over: {why}"));
+                    self.around.counts.gaps += 1;
+                    self.around.counts.unreadable += 1;
+                    self.source.unpacked.push(Unpacked { file, end: Mark::default() });
+                }
+                return Ok(None);
+            }
+        };
+        let end = unless_shrunk(Mark::first(&log, log.file.metadata()?.len(), Some(PADDING)))?;
+        let Some(end) = end else { return Ok(None) };
+        if log.packed_at.is_some() && !self.source.unpacked.iter().any(|old| old.file == file) {
+            self.source.unpacked.push(Unpacked { file, end });
+        }
+        Ok((!end.is_empty()).then_some((log, end)))
+    }
+
+    fn content(&self, sibling: &mut Sibling) -> Result<Option<Arc<LogFile>>, packed::Error> {
+        if sibling.unpacked.is_some() {
+            return Ok(sibling.unpacked.clone());
+        }
+        let log = LogFile::open(&sibling.path).map_err(|error| match error.kind() {
+            io::ErrorKind::PermissionDenied => packed::Error::Unreadable(error),
+            _ => packed::Error::Io(error),
+        })?;
+        let is_free = |log: &LogFile| {
+            log.identity == sibling.identity
+                && !(self.around.is_taken)(log.key)
+                && self.source.logs().all(|open| open.key != log.key)
+        };
+        let Some(log) = log.filter(is_free) else { return Ok(None) };
+        let Some(format) = Format::of(&log.file).map_err(packed::Error::Io)? else {
+            return Ok(Some(Arc::new(log)));
+        };
+        // Such as the kubelet's `.tmp`, which is still being written.
+        if sibling.stamp.is_none() && !sibling.is_compressed {
+            return Ok(None);
+        }
+        // An archive in a folder of logs, such as `old.tar.gz`, was never a log.
+        if self.source.generations.is_empty() && self.source.is_fresh {
+            let head = format.head(&log.file)?;
+            if head.iter().skip_while(|&&byte| byte == 0).any(|&byte| byte == 0) {
+                return Ok(None);
+            }
+        }
+        let unpacked = format.unpack(&log.file, &self.around.settings.state)?;
+        sibling.unpacked = Some(Arc::new(LogFile { packed_at: Some(sibling.written), ..unpacked }));
+        Ok(sibling.unpacked.clone())
+    }
+}
+
+/// A compressed file's first bytes and stated length. Whatever is wrong with it shows later.
+fn peek(sibling: &Sibling) -> io::Result<Option<(Vec<u8>, Option<u32>)>> {
+    let log = LogFile::open(&sibling.path).ok().flatten();
+    let Some(LogFile { file, .. }) = log.filter(|log| log.identity == sibling.identity) else {
+        return Ok(None);
+    };
+    let format = Format::of(&file)?;
+    Ok(format.and_then(|format| Some((format.head(&file).ok()?, format.stated_len(&file)))))
+}

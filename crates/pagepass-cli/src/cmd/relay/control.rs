@@ -1,0 +1,239 @@
+//! The main thread's part: putting settings into force, all of them or none.
+
+use std::collections::HashMap;
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use rustix::net::{AddressFamily, SocketType};
+
+use super::capture::{Capture, Rotation};
+use super::options::Options;
+use super::plan::{Entrance, Plan, Route};
+use super::watch::{self, Watch};
+use super::worker::{Message, Worker};
+use super::{report, socket};
+use crate::base::failure::{Failure, say};
+use crate::daemon::log::{Backlog, Format, Log};
+use crate::daemon::metrics::{self, PerWorker};
+use crate::daemon::reactor::{Signals, Workers, raise_descriptor_limit};
+use crate::net::{Address, Answering, Listener};
+
+/// Descriptors for the standard streams, the log, the capture, scrapes and a few pipes.
+const RESERVED: usize = 24;
+
+pub struct Control {
+    workers: Workers<Worker>,
+    worker_count: usize,
+    /// What the plan in force was made from.
+    options: Options,
+    /// Shared with the metrics thread.
+    plan: Arc<Mutex<Arc<Plan>>>,
+    /// By the address asked for, so that port 0 keeps its port over a reload.
+    listeners: HashMap<Address, Arc<Listener>>,
+    watches: Vec<Watch>,
+    metrics: Option<Answering>,
+    backlog: Arc<Backlog>,
+}
+
+impl Control {
+    pub fn start(options: Options) -> Result<Self, Failure> {
+        raise_descriptor_limit();
+        let worker_count = Workers::<Worker>::count(options.workers)?;
+        let metrics = options.metrics.as_ref().map(Listener::bind).transpose()?;
+        let unrouted = PerWorker::new(worker_count);
+        let counters = unrouted.clone();
+        let workers = Workers::start(options.workers, move |reactor| {
+            Ok(Worker::new(reactor, counters.clone()))
+        })?;
+        let (plan, listeners, watches, backlog) = Default::default();
+        let mut control = Self {
+            workers,
+            worker_count,
+            options: options.clone(),
+            plan,
+            listeners,
+            watches,
+            metrics: None,
+            backlog,
+        };
+        control.apply(options)?;
+        if let Some(listener) = metrics {
+            let (address, plan) = (listener.address().clone(), Arc::clone(&control.plan));
+            let backlog = Arc::clone(&control.backlog);
+            control.metrics = Some(metrics::serve(listener, move |page| {
+                report::render(page, &current(&plan), &unrouted);
+                backlog.render(page);
+            })?);
+            say(format_args!("metrics on {address}"));
+        }
+        Ok(control)
+    }
+
+    /// Everything that can fail comes before the first change, so a failure leaves the old settings.
+    pub fn apply(&mut self, mut options: Options) -> Result<(), Failure> {
+        let old = current(&self.plan);
+        check_marks(&options)?;
+        let routes = routes(&options, &old, self.worker_count);
+        let pairs = || options.route.iter().map(|route| &route.value).zip(&routes);
+        let mut listening = Vec::new();
+        for entrance in Entrance::all(pairs()) {
+            let listener = match self.listeners.get(&entrance.address) {
+                Some(listener) => Arc::clone(listener),
+                None => Arc::new(Listener::bind(&entrance.address)?),
+            };
+            // A redirect can bring other machines' clients to a loopback address.
+            if let (Address::Tcp(address), Some(_)) = (&entrance.address, &entrance.first.balancer)
+            {
+                socket::skip_pacing_on_loopback(&*listener, *address);
+            }
+            listening.push((listener, Arc::new(entrance)));
+        }
+        let mut watches = Vec::new();
+        for (options, route) in pairs() {
+            watches.extend(watch::start(route, options)?);
+        }
+        let descriptors = raise_descriptor_limit();
+        let spoken_for = RESERVED + 4 * self.worker_count + listening.len() + watches.len();
+        let max_connections = connection_cap(&options, descriptors.saturating_sub(spoken_for));
+        let (log, capture) = self.outputs(&options, &old)?;
+
+        let generation = old.generation + 1;
+        let plan =
+            Arc::new(Plan { generation, routes, max_connections, descriptors, log, capture });
+        self.workers.broadcast(|| Message::Plan(Arc::clone(&plan)));
+        self.workers.listen(&listening);
+        self.announce(&old, &plan, &listening);
+        *self.plan.lock().unwrap_or_else(PoisonError::into_inner) = plan;
+        self.listeners =
+            listening.into_iter().map(|(to, entrance)| (entrance.address.clone(), to)).collect();
+        if (options.workers, &options.metrics) != (self.options.workers, &self.options.metrics) {
+            say("workers and metrics keep their old values (restart to change them)");
+            (options.workers, options.metrics) =
+                (self.options.workers, self.options.metrics.take());
+        }
+        (self.options, self.watches) = (options, watches);
+        Ok(())
+    }
+
+    /// The log and the capture, kept open where their settings are the same.
+    fn outputs(
+        &self,
+        options: &Options,
+        old: &Plan,
+    ) -> Result<(Option<Log>, Option<Capture>), Failure> {
+        let log = match (log_settings(options), &old.log) {
+            (same, Some(log)) if same == log_settings(&self.options) => Some(log.clone()),
+            (Some((path, format)), _) => Some(Log::open(path.as_deref(), format, &self.backlog)?),
+            (None, _) => None,
+        };
+        let capture = match (rotation(options), &old.capture) {
+            (same, Some(capture)) if same == rotation(&self.options) => Some(capture.clone()),
+            (rotation, _) => rotation.map(Capture::start).transpose()?,
+        };
+        Ok((log, capture))
+    }
+
+    fn announce(&self, old: &Plan, new: &Plan, listening: &[(Arc<Listener>, Arc<Entrance>)]) {
+        for (listener, entrance) in listening {
+            if !self.listeners.contains_key(&entrance.address) {
+                say(format_args!("relay listening on {}", listener.address()));
+            }
+        }
+        for route in &old.routes {
+            let kept = || new.route(&route.name).into_iter().flat_map(|route| route.backends());
+            for gone in route.backends().filter(|old| !kept().any(|new| Arc::ptr_eq(old, new))) {
+                let (label, open) = (&gone.label, gone.open.load(Relaxed));
+                say(format_args!(
+                    "route {}: backend {label} is removed; {open} connections drain",
+                    route.name
+                ));
+            }
+        }
+    }
+
+    pub fn reopen_log(&self) {
+        current(&self.plan).log.iter().for_each(Log::reopen);
+    }
+
+    /// Stops accepting, lets the open connections end, and writes out the log and the capture.
+    pub fn stop(self, signals: &mut Signals) {
+        self.metrics.into_iter().for_each(Answering::stop);
+        drop(self.listeners);
+        say("draining; another signal stops at once");
+        let timeout = self.options.drain_timeout.map_or(Duration::from_secs(30), |time| time.0);
+        self.workers.drain(timeout, signals);
+        let plan = current(&self.plan);
+        self.backlog.finish();
+        plan.capture.iter().for_each(Capture::finish);
+    }
+}
+
+/// Fails where a start would, with no lasting effect.
+pub fn check(options: &Options) -> Result<(), Failure> {
+    Workers::<Worker>::count(options.workers)?;
+    check_marks(options)?;
+    let mut addresses: Vec<_> = options.metrics.iter().cloned().collect();
+    for address in options.route.iter().flat_map(|route| &route.listen) {
+        // Routes may share an address, but not with the metrics.
+        if !addresses[usize::from(options.metrics.is_some())..].contains(address) {
+            addresses.push(address.clone());
+        }
+    }
+    Listener::check(&addresses)?;
+    options.access_log.as_deref().map(Log::check).transpose()?;
+    let Some(capture) = options.capture.as_ref().filter(|path| !path.exists()) else {
+        return Ok(());
+    };
+    crate::base::machine::may_create(capture).map_err(|errno| {
+        Failure::cannot(format_args!("capture to {}", capture.display()), errno)
+            .remedy("name a file in a folder that exists and is writable")
+    })
+}
+
+/// Builds the routes that follow `old`, and looks their names up.
+pub fn routes(options: &Options, old: &Plan, workers: usize) -> Vec<Arc<Route>> {
+    let routes = options.route.iter().map(|route| Arc::new(Route::new(route, old, workers)));
+    routes.inspect(|route| watch::resolve(route)).collect()
+}
+
+fn current(plan: &Mutex<Arc<Plan>>) -> Arc<Plan> {
+    Arc::clone(&plan.lock().unwrap_or_else(PoisonError::into_inner))
+}
+
+/// Every client needs a second descriptor for its backend, so only half may go to clients.
+fn connection_cap(options: &Options, descriptors: usize) -> usize {
+    let possible = (descriptors / 2).max(1);
+    let wanted = options.max_connections.map_or(possible, Into::into);
+    if wanted > possible {
+        say(format_args!(
+            "there are descriptors for only {possible} connections (raise ulimit -n)"
+        ));
+    }
+    wanted.min(possible)
+}
+
+/// Finds a missing privilege now, and not at every connection.
+fn check_marks(options: &Options) -> Result<(), Failure> {
+    let Some(mark) = options.route.iter().find_map(|route| route.mark) else { return Ok(()) };
+    let probe = rustix::net::socket(AddressFamily::INET, SocketType::STREAM, None);
+    probe.map_err(Into::into).and_then(|probe| socket::set_mark(probe, mark)).map_err(|error| {
+        Failure::cannot("mark connections", error).remedy("grant CAP_NET_ADMIN, or remove mark")
+    })
+}
+
+fn log_settings(options: &Options) -> Option<(Option<PathBuf>, Format)> {
+    let is_asked_for = options.access_log.is_some() || options.log_format.is_some();
+    (is_asked_for || std::io::stderr().is_terminal())
+        .then(|| (options.access_log.clone(), options.log_format.unwrap_or_default()))
+}
+
+fn rotation(options: &Options) -> Option<Rotation> {
+    Some(Rotation {
+        path: options.capture.clone()?,
+        size: options.capture_size.map_or(256 << 20, |size| size.0),
+        keep: options.capture_keep.map_or(3, Into::into),
+    })
+}

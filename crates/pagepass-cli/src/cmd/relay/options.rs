@@ -1,0 +1,224 @@
+//! The settings as they are given. Each flag is also a key of the file, so one struct reads both.
+
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use super::values::{
+    Balance, Health, Mode, NamedTarget, ProxyVersion, Sender, ServerName, Share, Target,
+};
+use crate::base::config::{self, Located};
+use crate::base::failure::Failure;
+use crate::base::units::{Size, Time};
+use crate::daemon::log::Format;
+use crate::net::{Address, Endpoint};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Read routes and settings from the [relay] table of a TOML file
+    #[arg(long, short, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Check the settings and exit
+    #[arg(long)]
+    pub check: bool,
+    #[command(flatten, next_help_heading = "Route")]
+    route: RouteOptions,
+    /// Send TLS clients that ask for NAME (or *.NAME) to ADDR, and the others to --to
+    #[arg(long, value_name = "NAME=ADDR")]
+    sni: Vec<NamedTarget>,
+    #[command(flatten, next_help_heading = "Process")]
+    process: Options,
+}
+
+/// The `[relay]` table.
+#[derive(clap::Args, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+pub struct Options {
+    /// Event loops [default: one a core]
+    #[arg(long, value_name = "N")]
+    pub workers: Option<NonZeroUsize>,
+    /// Clients at one time; more wait to be accepted [default: what ulimit -n allows]
+    #[arg(long, value_name = "N")]
+    pub max_connections: Option<NonZeroUsize>,
+    /// How long SIGTERM waits for open connections [default: 30s]
+    #[arg(long, value_name = "TIME")]
+    pub drain_timeout: Option<Time>,
+    /// Show Prometheus metrics at this address
+    #[arg(long, value_name = "ADDR")]
+    pub metrics: Option<Address>,
+    /// Append a line per connection; - is stderr [default: stderr if it is a terminal]
+    #[arg(long, value_name = "FILE")]
+    pub access_log: Option<PathBuf>,
+    /// The form of those lines; alone, it logs to stderr [default: text]
+    #[arg(long, value_name = "FORMAT", ignore_case = true)]
+    pub log_format: Option<Format>,
+    /// Write both directions of every connection as pcapng
+    #[arg(long, value_name = "FILE")]
+    pub capture: Option<PathBuf>,
+    /// Start a new capture file at this size [default: 256M]
+    #[arg(long, value_name = "SIZE")]
+    pub capture_size: Option<Size>,
+    /// Older capture files to keep [default: 3]
+    #[arg(long, value_name = "N")]
+    pub capture_keep: Option<u16>,
+    #[arg(skip)]
+    pub route: Vec<Located<RouteOptions>>,
+}
+
+/// One `[[relay.route]]`.
+#[derive(clap::Args, Clone, Default, Deserialize, PartialEq)]
+#[serde(default, rename_all = "kebab-case")]
+pub struct RouteOptions {
+    #[arg(skip)]
+    pub name: Option<String>,
+    /// Where to listen: PORT (loopback), :PORT (everywhere), HOST:PORT or unix:PATH
+    #[arg(long, short, value_name = "ADDR")]
+    pub listen: Vec<Address>,
+    #[arg(skip)]
+    pub server_name: Vec<ServerName>,
+    /// The backends, each as ADDR[,weight=N][,max=N]
+    #[arg(long, short, value_name = "ADDR", num_args = 1..)]
+    pub to: Vec<Target>,
+    /// Backends for when none of --to is up
+    #[arg(long, value_name = "ADDR", num_args = 1..)]
+    pub backup: Vec<Target>,
+    /// Instead of --to, connect to where a redirected connection was going
+    #[arg(long)]
+    pub transparent: bool,
+    /// Put this firewall mark on outgoing connections, to exempt them from the redirect
+    #[arg(long, value_name = "N")]
+    pub mark: Option<u32>,
+    /// How a backend is chosen [default: round-robin]
+    #[arg(long, value_name = "HOW", ignore_case = true)]
+    pub balance: Option<Balance>,
+    /// Clients that may wait while every backend is at its max [default: 1024]
+    #[arg(long, value_name = "N")]
+    pub queue: Option<usize>,
+    /// How long each may wait [default: 30s]
+    #[arg(long, value_name = "TIME")]
+    pub queue_timeout: Option<Time>,
+    /// Check backends by connecting (tcp), or by an HTTP GET of a path (/healthz)
+    #[arg(long, value_name = "tcp|PATH")]
+    pub health: Option<Health>,
+    /// The time between checks [default: 2s]
+    #[arg(long, value_name = "TIME")]
+    pub health_interval: Option<Time>,
+    /// Checks in a row that take a backend down or bring it back [default: 2]
+    #[arg(long, value_name = "N")]
+    pub health_threshold: Option<NonZeroU32>,
+    /// The time between look-ups of a name [default: 10s]
+    #[arg(long, value_name = "TIME")]
+    pub resolve_interval: Option<Time>,
+    /// For each attempt to connect, and for each health check [default: 5s]
+    #[arg(long, value_name = "TIME")]
+    pub connect_timeout: Option<Time>,
+    /// For a client's PROXY header and ClientHello [default: 10s]
+    #[arg(long, value_name = "TIME")]
+    pub preamble_timeout: Option<Time>,
+    /// Reset a connection that moves nothing for this long; 0 is never [default: 1h]
+    #[arg(long, value_name = "TIME")]
+    pub idle_timeout: Option<Time>,
+    /// The same, once one direction has ended [default: 5m]
+    #[arg(long, value_name = "TIME")]
+    pub half_closed_timeout: Option<Time>,
+    /// Probe both peers after this much silence; 0 is never [default: 60s]
+    #[arg(long, value_name = "TIME")]
+    pub keepalive: Option<Time>,
+    /// Name the client to the backend in a PROXY protocol header
+    #[arg(long, value_name = "VERSION", ignore_case = true)]
+    pub send_proxy: Option<ProxyVersion>,
+    /// Expect a PROXY header from these networks (or unix), and refuse other clients
+    #[arg(long, value_name = "NETWORK", value_delimiter = ',')]
+    pub accept_proxy: Vec<Sender>,
+    /// Copy what clients send to this address, and discard its replies
+    #[arg(long, value_name = "ADDR")]
+    pub mirror: Option<Endpoint>,
+    /// The share of connections to mirror [default: 100%]
+    #[arg(long, value_name = "PERCENT")]
+    pub mirror_share: Option<Share>,
+    /// How far a connection's mirror may fall behind before it is cut [default: 4M]
+    #[arg(long, value_name = "SIZE")]
+    pub mirror_buffer: Option<Size>,
+    /// auto copies small messages and splices bulk; splice or copy forces one [default: auto]
+    #[arg(long, value_name = "METHOD")]
+    pub method: Option<Mode>,
+}
+
+impl Args {
+    /// Reads the file, if there is one, and lays the flags over it.
+    pub fn options(&self) -> Result<Options, Failure> {
+        let flags = self.process.clone();
+        let Some(path) = &self.config else {
+            return Ok(Options { route: self.routes(), ..flags });
+        };
+        if self.route != RouteOptions::default() || !self.sni.is_empty() {
+            return Err(Failure::usage("a route's flags cannot be used with --config")
+                .remedy("write them as keys under [[relay.route]]"));
+        }
+        let mut file: Options = config::load(path, "relay")?;
+        if file.route.is_empty() {
+            return Err(Failure::new(format_args!("{}: there is no route", path.display()))
+                .remedy("add [[relay.route]] with listen and to"));
+        }
+        file.anchor(path);
+        Ok(Options {
+            workers: flags.workers.or(file.workers),
+            max_connections: flags.max_connections.or(file.max_connections),
+            drain_timeout: flags.drain_timeout.or(file.drain_timeout),
+            metrics: flags.metrics.or(file.metrics),
+            access_log: flags.access_log.or(file.access_log),
+            log_format: flags.log_format.or(file.log_format),
+            capture: flags.capture.or(file.capture),
+            capture_size: flags.capture_size.or(file.capture_size),
+            capture_keep: flags.capture_keep.or(file.capture_keep),
+            route: file.route,
+        })
+    }
+
+    /// A route for each name of `--sni`, and one for `--to`.
+    fn routes(&self) -> Vec<Located<RouteOptions>> {
+        let mut routes: Vec<RouteOptions> = Vec::new();
+        for NamedTarget { name, target } in &self.sni {
+            match routes.iter_mut().find(|route| route.server_name[0] == *name) {
+                Some(route) => route.to.push(target.clone()),
+                None => routes.push(RouteOptions {
+                    server_name: vec![name.clone()],
+                    to: vec![target.clone()],
+                    backup: Vec::new(),
+                    transparent: false,
+                    ..self.route.clone()
+                }),
+            }
+        }
+        let RouteOptions { to, backup, transparent, .. } = &self.route;
+        if routes.is_empty() || !to.is_empty() || !backup.is_empty() || *transparent {
+            routes.push(RouteOptions { name: Some("default".into()), ..self.route.clone() });
+        }
+        routes.into_iter().map(|route| Located::flag("--listen", route)).collect()
+    }
+}
+
+impl Options {
+    /// Makes relative paths start at the folder of the file that they were written in.
+    fn anchor(&mut self, file: &Path) {
+        let mut paths: Vec<_> = self.capture.iter_mut().collect();
+        paths.extend(self.access_log.iter_mut().filter(|path| *path != Path::new("-")));
+        let mut addresses: Vec<_> = self.metrics.iter_mut().collect();
+        for Located { value: route, .. } in &mut self.route {
+            addresses.extend(&mut route.listen);
+            let targets = route.to.iter_mut().chain(&mut route.backup);
+            for endpoint in targets.map(|target| &mut target.endpoint).chain(&mut route.mirror) {
+                if let Endpoint::Unix(path) = endpoint {
+                    paths.push(path);
+                }
+            }
+        }
+        for address in addresses {
+            if let Address::Unix(path) = address {
+                paths.push(path);
+            }
+        }
+        paths.into_iter().for_each(|path| *path = config::beside(file, path));
+    }
+}

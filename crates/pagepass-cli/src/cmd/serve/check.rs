@@ -1,0 +1,65 @@
+//! `--check`: tries what a start would, with no lasting effect, and says who may do what.
+
+use std::fmt::Write;
+use std::path::Path;
+
+use super::server::Checked;
+use super::settings::{Options, Site};
+use super::{listeners, tls};
+use crate::base::failure::{Failure, print, printable, say};
+use crate::daemon::log::Log;
+use crate::daemon::user::Account;
+use crate::net::{Listener, Network};
+
+pub fn run(checked: &Checked) -> Result<(), Failure> {
+    let Checked { options, settings, plan, account, .. } = checked;
+    Listener::check(&listeners::addresses(options))?;
+    let log = options.log_file();
+    log.as_deref().map(Log::check).transpose()?;
+    plan.iter().try_for_each(tls::Plan::check_before_confinement)?;
+
+    // The rest happens as the server's user, for whom the missing files have been made by then.
+    account.as_ref().map(Account::assume).transpose()?;
+    log.as_deref().filter(|log| log.exists()).map(Log::check).transpose()?;
+    plan.iter().try_for_each(tls::Plan::check_state)?;
+    settings.sites.iter().try_for_each(|site| site.check_access())?;
+
+    let mut report = String::new();
+    for (site, options) in settings.sites.iter().zip(options.sites()) {
+        describe(site, &options, &mut report);
+    }
+    print(report)?;
+    say("the settings are valid");
+    Ok(())
+}
+
+fn describe(site: &Site, options: &Options, report: &mut String) {
+    let secret = |kind, file: &Option<_>| {
+        file.as_deref().map(|file: &Path| format!("{kind} in {}", file.display()))
+    };
+    let secrets =
+        [secret("the token", &options.token_file), secret("a password", &options.password_file)];
+    let holders =
+        format!("clients with {}", secrets.into_iter().flatten().collect::<Vec<_>>().join(" or "));
+    let listed = |words, networks: &[Network]| {
+        let networks: Vec<_> = networks.iter().map(Network::to_string).collect();
+        if networks.is_empty() {
+            String::new()
+        } else {
+            format!(", {words} {}", networks.join(", "))
+        }
+    };
+    let from = listed("only from", &site.allow) + &listed("not from", &site.deny);
+    let hosts =
+        if options.hosts.is_empty() { "any other host".into() } else { options.hosts.join(", ") };
+    let readers = if site.private { &holders } else { "anyone" };
+    let writers = site.upload.map_or("nobody".into(), |_| format!("{holders}{from}"));
+    for line in [
+        format!("{}/ on {hosts}", String::from_utf8_lossy(site.prefix())),
+        format!("  root   {}", site.root.path.display()),
+        format!("  read   {readers}{from}"),
+        format!("  write  {writers}"),
+    ] {
+        let _ = writeln!(report, "{}", printable(line));
+    }
+}

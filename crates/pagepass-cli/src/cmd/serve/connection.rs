@@ -1,0 +1,238 @@
+//! A connection's life: the PROXY header if one is due, the limits, HTTP, and the lingering close.
+
+use std::io::{self, ErrorKind};
+use std::time::Duration;
+
+use pagepass::internal::Buffer;
+use pagepass_http::Status;
+use pagepass_http::preamble::proxy;
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, SendFlags, recv};
+
+use super::clients::{Ticket, is_trusted};
+use super::context::{Context, Done};
+use super::link::{Link, Wait};
+use super::protocol::{Next, Protocol};
+use super::stream::report_cut;
+
+/// How long a client may take to close its side, once it has acknowledged everything.
+const LINGER: Duration = Duration::from_secs(5);
+/// During a drain, how long an idle client may take to send a request that is perhaps on its way.
+pub const DRAIN_GRACE: Duration = Duration::from_millis(250);
+
+pub struct Connection {
+    pub link: Link,
+    protocol: Protocol,
+    /// Received and not yet consumed. It has no memory when it is empty.
+    input: Vec<u8>,
+    phase: Phase,
+    /// Done only once it has to wait: a connection with one small request never does.
+    registered: bool,
+    _ticket: Option<Ticket>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Arriving,
+    Open,
+    /// Our side is being ended.
+    Finishing,
+    Lingering,
+}
+
+impl Connection {
+    pub fn new(link: Link) -> Self {
+        Self {
+            link,
+            protocol: Protocol::new(),
+            input: Vec::new(),
+            phase: Phase::Arriving,
+            registered: false,
+            _ticket: None,
+        }
+    }
+
+    /// The first half of a turn: reads what the protocol has use for.
+    pub fn receive(&mut self, buffer: &mut [u8], context: &mut Context<'_>) -> io::Result<usize> {
+        if self.phase == Phase::Arriving {
+            self.arrive(context)?;
+        }
+        if self.wants_input() { self.link.read(buffer) } else { Ok(0) }
+    }
+
+    /// The second half, with the bytes that the first read. False if the connection has ended.
+    pub fn drive(&mut self, fresh: &[u8], context: &mut Context<'_>) -> io::Result<bool> {
+        if self.phase == Phase::Open {
+            match self.drive_protocol(fresh, context)? {
+                Next::Stay => {}
+                Next::Linger => self.begin_closing(context),
+                Next::Close => return Ok(false),
+            }
+        }
+        if matches!(self.phase, Phase::Finishing | Phase::Lingering) && !self.linger(context)? {
+            return Ok(false);
+        }
+        if !std::mem::replace(&mut self.registered, true) {
+            context.reactor.register(&self.link.transport, self.link.token)?;
+        }
+        if self.wants_input() {
+            context.reactor.again(self.link.token);
+        }
+        Ok(true)
+    }
+
+    pub fn done(&mut self, stream: u32, done: Done, context: &mut Context<'_>) -> io::Result<()> {
+        match done {
+            Done::Fetched(fetched) if stream == 0 => {
+                self.link.fetched(fetched.inspect_err(|error| report_cut(error, context))?)
+            }
+            done => self.protocol.done(&mut self.link, stream, done, &mut self.input, context)?,
+        }
+        Ok(())
+    }
+
+    /// Looks at the clock. False if the connection has ended.
+    pub fn tick(&mut self, context: &mut Context<'_>) -> bool {
+        let (link, now, timeouts) =
+            (&mut self.link, context.now(), context.local.settings.timeouts);
+        if matches!(link.wait, Wait::Progress | Wait::Linger) && link.is_moving() {
+            link.since = now;
+        }
+        let limit = match link.wait {
+            Wait::Job if link.is_in_its_own_way() => timeouts.stall,
+            Wait::Job => return true,
+            Wait::Idle if context.local.draining => DRAIN_GRACE,
+            Wait::Head if context.local.draining && self.input.is_empty() => 4 * DRAIN_GRACE,
+            Wait::Idle => timeouts.idle,
+            Wait::Head => timeouts.head,
+            Wait::Linger if link.is_acknowledged() => {
+                if context.local.draining {
+                    DRAIN_GRACE
+                } else {
+                    LINGER
+                }
+            }
+            Wait::Progress | Wait::Linger => timeouts.stall,
+        };
+        if now - link.since < limit {
+            return true;
+        }
+        if matches!(link.wait, Wait::Head | Wait::Progress) {
+            context.stats().timeouts.add(1);
+        }
+        let stays = self.phase == Phase::Open && self.protocol.time_out(link, &self.input, context);
+        if stays {
+            context.reactor.again(link.token);
+        } else if link.wait == Wait::Idle && link.is_flushed() && !link.transport.is_plain() {
+            // For close_notify. The connection goes whether or not that can be sent.
+            let _ = link.transport.finish();
+        }
+        stays
+    }
+
+    pub fn abandon(&mut self, context: &mut Context<'_>) {
+        self.protocol.abandon(&self.link, context);
+    }
+
+    fn wants_input(&self) -> bool {
+        self.link.can_read() && self.phase == Phase::Open && self.protocol.wants_input(&self.link)
+    }
+
+    fn drive_protocol(&mut self, fresh: &[u8], context: &mut Context<'_>) -> io::Result<Next> {
+        if self.input.is_empty() {
+            let mut rest = fresh;
+            let next = self.protocol.drive(&mut self.link, &mut rest, context);
+            self.input = rest.to_vec();
+            return next;
+        }
+        self.input.extend_from_slice(fresh);
+        let mut rest = &self.input[..];
+        let next = self.protocol.drive(&mut self.link, &mut rest, context);
+        match rest.len() {
+            0 => self.input = Vec::new(),
+            left => drop(self.input.drain(..self.input.len() - left)),
+        }
+        next
+    }
+
+    /// Learns who the client is, and opens the connection or turns it away.
+    fn arrive(&mut self, context: &mut Context<'_>) -> io::Result<()> {
+        let settings = &context.local.settings;
+        if settings.proxy_protocol
+            && is_trusted(&settings.trusted, self.link.peer)
+            && !self.take_proxy_header()?
+        {
+            return Ok(());
+        }
+        let client = self.link.peer.filter(|_| !is_trusted(&settings.trusted, self.link.peer));
+        let limit = client.zip(settings.max_connections_per_client);
+        self._ticket = limit.and_then(|(client, limit)| Ticket::take(client, limit));
+        if context.reactor.total_connections() >= settings.max_connections {
+            self.refuse(Status::SERVICE_UNAVAILABLE, context);
+        } else if limit.is_some() && self._ticket.is_none() {
+            self.refuse(Status::TOO_MANY_REQUESTS, context);
+        } else {
+            self.phase = Phase::Open;
+        }
+        Ok(())
+    }
+
+    /// Peeks, and takes the header alone, so that what follows is left for TLS or HTTP.
+    fn take_proxy_header(&mut self) -> io::Result<bool> {
+        let mut buffer = Buffer::take();
+        let len = match recv(&self.link.transport, &mut buffer[..proxy::MAX_LEN], RecvFlags::PEEK) {
+            Err(Errno::AGAIN) => 0,
+            peeked => peeked?.0,
+        };
+        match proxy::parse(&buffer[..len]).map_err(io::Error::other)? {
+            None if self.link.read_closed => Err(ErrorKind::UnexpectedEof.into()),
+            None => Ok(false),
+            Some(header) => {
+                recv(&self.link.transport, &mut buffer[..header.len], RecvFlags::empty())?;
+                let client = header.addresses.map(|addresses| addresses.source.ip().to_canonical());
+                self.link.peer = client.or(self.link.peer);
+                Ok(true)
+            }
+        }
+    }
+
+    /// Under TLS the client is told nothing: a handshake is the cost that a limit is there to save.
+    fn refuse(&mut self, status: Status, context: &mut Context<'_>) {
+        context.stats().refused.add(1);
+        if self.link.transport.is_plain() {
+            let head =
+                [status.line(), "Retry-After: 1\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"]
+                    .concat();
+            // A new socket has room; if it has failed, lingering finds that out.
+            let _ = rustix::net::send(&self.link.transport, head.as_bytes(), SendFlags::NOSIGNAL);
+        }
+        self.begin_closing(context);
+        // It counts against the limit until it closes, so let it linger for a second only.
+        self.link.since =
+            context.now().checked_sub(LINGER - Duration::from_secs(1)).unwrap_or(self.link.since);
+    }
+
+    fn begin_closing(&mut self, context: &mut Context<'_>) {
+        (self.phase, self.input) = (Phase::Finishing, Vec::new());
+        self.link.wait_for(Wait::Linger, context.now());
+    }
+
+    /// Ends our side and discards input. False once the client has ended its own.
+    fn linger(&mut self, context: &mut Context<'_>) -> io::Result<bool> {
+        if self.phase == Phase::Finishing {
+            match self.link.transport.finish() {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(true),
+                finished => finished?,
+            }
+            self.phase = Phase::Lingering;
+        }
+        match recv(&self.link.transport, &mut Buffer::take()[..], RecvFlags::empty()) {
+            Err(Errno::AGAIN) => Ok(true),
+            Ok((0, _)) | Err(_) => Ok(false),
+            Ok(_) => {
+                context.reactor.again(self.link.token);
+                Ok(true)
+            }
+        }
+    }
+}

@@ -1,0 +1,232 @@
+//! What a worker lends to the connection that it is driving.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Instant;
+
+use pagepass_http::{Method, Request, Status};
+
+use super::access_log::{AccessLog, Note};
+use super::deferred::Deferred;
+use super::files::{Cache, Fetched, Files, Patience, WouldBlock};
+use super::handler::{self, Asker, Scratch};
+use super::link::Link;
+use super::response::{Date, Queue, Response};
+use super::settings::Settings;
+use super::stats::Stats;
+use super::stream::{Part, Stream};
+use super::upload::Upload;
+use super::worker::{Message, Worker};
+use super::{clients, http1};
+use crate::daemon::metrics::Handle;
+use crate::daemon::reactor::{Mailbox, Pool, Reactor, Token};
+
+/// Spare send queues kept per worker, and the most memory that one may hold to be kept.
+const SPARE_QUEUES: usize = 64;
+const SPARE_QUEUE_BYTES: usize = 256 << 10;
+
+pub struct Context<'a> {
+    pub reactor: &'a mut Reactor<Worker>,
+    pub local: &'a mut Local,
+}
+
+/// A worker's own state, apart from its connections.
+pub struct Local {
+    pub settings: Arc<Settings>,
+    pub cache: Cache,
+    pub log: Option<AccessLog>,
+    pub date: Date,
+    pub draining: bool,
+    /// Where [`Context::answer`] leaves its result.
+    pub response: Response,
+    pub stats: Handle<Stats>,
+    scratch: Scratch,
+    #[allow(clippy::vec_box, reason = "connections hold them boxed, to stay small when idle")]
+    queues: Vec<Box<Queue>>,
+    pools: Pools,
+}
+
+/// The threads that all workers share. Kept apart so that one kind of work cannot starve another.
+#[derive(Clone)]
+pub struct Pools {
+    pub disk: Pool,
+    pub compute: Pool,
+    upload: Pool,
+}
+
+/// The result of work done off the loop.
+pub enum Done {
+    /// The answer to a request that [`Context::answer`] put off, or to a finished upload.
+    Response(Response),
+    /// That request is a PUT, and its body is wanted.
+    Upload(Box<Upload>),
+    Produced(io::Result<Part>),
+    /// With stream 0, for the connection's own queue.
+    Fetched(io::Result<Fetched>),
+    Received(Box<http1::Receiver>),
+}
+
+/// Whether [`Context::answer`] could answer at once.
+#[derive(PartialEq, Eq)]
+pub enum Answer {
+    /// It is in [`Local::response`].
+    Ready,
+    /// A [`Done::Response`] or [`Done::Upload`] will come.
+    Later,
+}
+
+impl Pools {
+    pub fn new(workers: usize) -> Self {
+        Self {
+            disk: Pool::new("disk", 64),
+            compute: Pool::new("compute", workers.max(2)),
+            upload: Pool::new("upload", 32),
+        }
+    }
+}
+
+impl Local {
+    pub fn new(settings: Arc<Settings>, stats: Handle<Stats>, pools: Pools) -> Self {
+        Self {
+            cache: Cache::new(settings.cache, stats.clone()),
+            log: settings.log.as_ref().map(|(log, format)| AccessLog::new(log, *format)),
+            settings,
+            date: Date::default(),
+            draining: false,
+            response: Response::new(Status::OK),
+            stats,
+            scratch: Scratch::default(),
+            queues: Vec::new(),
+            pools,
+        }
+    }
+
+    /// Starts afresh under new settings. Transfers under way keep their files.
+    pub fn reload(&mut self, settings: Arc<Settings>) {
+        *self = Self {
+            draining: self.draining,
+            ..Self::new(settings, self.stats.clone(), self.pools.clone())
+        };
+    }
+}
+
+impl Context<'_> {
+    pub fn now(&self) -> Instant {
+        self.reactor.now()
+    }
+
+    pub fn stats(&self) -> &Stats {
+        &self.local.stats
+    }
+
+    /// An empty queue. [`return_queue`](Self::return_queue) spares the next caller an allocation.
+    pub fn take_queue(&mut self) -> Box<Queue> {
+        self.local.queues.pop().unwrap_or_else(|| {
+            let mut queue = Box::<Queue>::default();
+            queue.set_method(self.local.settings.method);
+            queue
+        })
+    }
+
+    pub fn return_queue(&mut self, mut queue: Box<Queue>) {
+        if self.local.queues.len() < SPARE_QUEUES && queue.capacity() <= SPARE_QUEUE_BYTES {
+            queue.clear();
+            queue.set_method(self.local.settings.method);
+            self.local.queues.push(queue);
+        }
+    }
+
+    /// Runs the handler: here if that takes no waiting, else on a copy of the request elsewhere.
+    /// `stream` comes back with the result. The note, if the log is on, is for [`log`](Self::log).
+    pub fn answer(
+        &mut self,
+        request: &Request<'_>,
+        link: &mut Link,
+        stream: u32,
+    ) -> (Answer, Option<Note>) {
+        let (now, local) = (self.reactor.now(), &mut *self.local);
+        let client = clients::behind_proxies(request, link.peer, &local.settings.trusted);
+        let note = local.log.as_mut().map(|log| log.begin(Some(request), client, now));
+        link.has_written |= matches!(request.method, Method::Put | Method::Delete);
+        let mut asker = Asker::new(client, !link.transport.is_plain());
+        let files = Files::Cached(&mut local.cache, now);
+        match handler::answer(
+            request,
+            &mut asker,
+            &local.settings,
+            files,
+            &mut local.scratch,
+            &mut local.response,
+        ) {
+            Ok(_) => (Answer::Ready, note),
+            Err(WouldBlock(lane)) => {
+                local.stats.jobs.add(1);
+                let shared = (Arc::clone(&local.settings), local.pools.clone());
+                let reply = self.reply_to(link.token, stream);
+                Deferred::new(request, asker, link.presence(), shared, reply).begin(lane);
+                (Answer::Later, note)
+            }
+        }
+    }
+
+    /// Writes a finished or failed exchange to the access log.
+    pub fn log(&mut self, note: Note, status: Status, body_bytes: u64) {
+        if let Some(log) = &mut self.local.log {
+            log.finish(note, status, body_bytes, self.reactor.now());
+        }
+    }
+
+    /// Runs `job` on a thread that may wait for a disk.
+    pub fn on_disk(&self, token: Token, stream: u32, job: impl FnOnce() -> Done + Send + 'static) {
+        self.run(&self.local.pools.disk, token, stream, job);
+    }
+
+    /// Runs `job`, which writes to an [`Upload`], on a thread kept for that.
+    pub fn on_upload(
+        &self,
+        token: Token,
+        stream: u32,
+        job: impl FnOnce() -> Done + Send + 'static,
+    ) {
+        self.run(&self.local.pools.upload, token, stream, job);
+    }
+
+    /// Has the next part of a body made, for a [`Done::Produced`]: here, if that takes no waiting.
+    pub fn produce(&mut self, token: Token, stream: u32, body: Stream) {
+        match body.produce(self.take_queue(), Patience::Never) {
+            Ok(part) => self.reply_to(token, stream).send(Done::Produced(part)),
+            Err(body) => self.on_disk(token, stream, move || {
+                let part = body.produce(Box::default(), Patience::Wait);
+                Done::Produced(part.unwrap_or_else(|_| Err(io::ErrorKind::WouldBlock.into())))
+            }),
+        }
+    }
+
+    fn run(
+        &self,
+        pool: &Pool,
+        token: Token,
+        stream: u32,
+        job: impl FnOnce() -> Done + Send + 'static,
+    ) {
+        self.stats().jobs.add(1);
+        let reply = self.reply_to(token, stream);
+        pool.run(move || reply.send(job()));
+    }
+
+    fn reply_to(&self, token: Token, stream: u32) -> Reply {
+        Reply { mailbox: self.reactor.mailbox(), token, stream }
+    }
+}
+
+pub struct Reply {
+    mailbox: Mailbox<Worker>,
+    token: Token,
+    stream: u32,
+}
+
+impl Reply {
+    pub fn send(self, done: Done) {
+        self.mailbox.send(Message::Done { token: self.token, stream: self.stream, done });
+    }
+}

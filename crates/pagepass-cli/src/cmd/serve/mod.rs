@@ -1,0 +1,76 @@
+//! `pagepass serve`: the command line, and the signals that a running server obeys.
+
+mod access_log;
+mod admission;
+mod check;
+mod clients;
+mod connection;
+mod context;
+mod deferred;
+mod files;
+mod handler;
+mod http1;
+mod http2;
+mod link;
+mod listeners;
+mod process;
+mod protocol;
+mod response;
+mod server;
+mod settings;
+mod stats;
+mod stream;
+mod tls;
+mod transport;
+mod upload;
+mod warm;
+mod worker;
+
+use std::path::PathBuf;
+
+use crate::base::failure::{Failure, say};
+use crate::daemon::reactor::{Signal, Signals};
+use server::{Checked, Server};
+use settings::Options;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Read settings from the `serve` table of this TOML file; flags win
+    #[arg(short, long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Check the settings, print who may read and write each site, and exit
+    #[arg(long)]
+    check: bool,
+    /// Be the process that reads certificates for a server under --sandbox
+    #[arg(long, hide = true)]
+    sandbox_broker: bool,
+    #[command(flatten)]
+    options: Options,
+}
+
+pub fn run(args: Args) -> Result<(), Failure> {
+    if args.sandbox_broker {
+        return process::broker::run(&args.options.tls_cert, args.options.user.as_deref());
+    }
+    let activated = crate::daemon::systemd::activated_listeners()?;
+    let checked = Checked::new(args.options.over_file(args.config.as_deref())?, None)?;
+    if args.check {
+        return check::run(&checked);
+    }
+    let mut signals = Signals::catch()?;
+    let mut server = Server::start(checked, args.config.as_deref(), activated)?;
+    loop {
+        match signals.wait() {
+            Signal::ReopenLogs => server.reopen_log(),
+            Signal::Reload => {
+                match server.reload(|| args.options.over_file(args.config.as_deref())) {
+                    Ok(()) => say("reloaded"),
+                    Err(failure) => say(format_args!("{failure}; the old settings stay")),
+                }
+            }
+            Signal::Stop => break,
+        }
+    }
+    server.stop(&mut signals);
+    Ok(())
+}

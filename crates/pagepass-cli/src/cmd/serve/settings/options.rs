@@ -1,0 +1,313 @@
+//! The settings as people give them. Each is a flag, and under the same name a key of the file.
+
+use std::num::{NonZeroU16, NonZeroUsize};
+use std::path::PathBuf;
+
+use pagepass::Method;
+
+use super::rules::{ErrorPage, HeaderRule, Named, Redirect};
+use crate::base::config::{Located, Parsed};
+use crate::base::units::{Size, Time};
+use crate::cmd::serve::{access_log, tls};
+use crate::net::{Address, Network};
+
+/// Declares [`Options`] once for clap and serde, and the operations that go over every field.
+macro_rules! options {
+    ($($scope:ident $heading:literal {
+        $($(#[$meta:meta])* $name:ident: $type:ty,)*
+        $(; $($(#[$switch_meta:meta])* $switch:ident,)*)?
+    })*) => {
+        #[derive(Clone, Default, clap::Args, serde::Deserialize)]
+        #[serde(default, rename_all = "kebab-case")]
+        #[group(skip)]
+        pub struct Options {
+            /// The directory to serve [default: .]
+            pub root: Option<PathBuf>,
+            /// The `[[serve.site]]` tables. Each inherits the top level's site settings.
+            #[arg(skip)]
+            pub site: Vec<Located<Options>>,
+            /// In a site: the host names that it answers to.
+            #[arg(skip)]
+            pub hosts: Vec<String>,
+            /// In a site: the URL path that it is mounted at.
+            #[arg(skip)]
+            pub path: Option<String>,
+            $(
+                $($(#[$meta])* #[arg(long, help_heading = $heading)] pub $name: $type,)*
+                $($(
+                    $(#[$switch_meta])*
+                    #[arg(long, help_heading = $heading, value_name = "BOOL", hide_possible_values = true)]
+                    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+                    #[arg(value_parser = clap::builder::BoolishValueParser::new())]
+                    pub $switch: Option<bool>,
+                )*)?
+            )*
+        }
+
+        impl Options {
+            /// Fills in what is not set here from `outer`.
+            pub fn inherit(&mut self, outer: &Self) {
+                self.root.inherit(&outer.root);
+                $(
+                    $(self.$name.inherit(&outer.$name);)*
+                    $($(self.$switch.inherit(&outer.$switch);)*)?
+                )*
+            }
+
+            /// A setting given here that belongs to the whole server, not to one site.
+            pub fn server_wide(&self) -> Option<String> {
+                let given = [$(
+                    $((stringify!($scope), stringify!($name), self.$name.is_set()),)*
+                    $($((stringify!($scope), stringify!($switch), self.$switch.is_set()),)*)?
+                )*];
+                let found = given.into_iter().find(|&(scope, _, is_set)| is_set && scope == "server");
+                found.map(|(_, name, _)| name.replace('_', "-"))
+            }
+        }
+    };
+}
+
+options! {
+    server "Listening" {
+        /// PORT, HOST:PORT, :PORT for every address, or unix:PATH; repeatable [default: 127.0.0.1:8080, or :443 with --acme]
+        #[arg(short, value_name = "ADDR")]
+        listen: Vec<Address>,
+        /// Event loops [default: one per core]
+        #[arg(value_name = "N")]
+        workers: Option<NonZeroUsize>,
+        /// Also serve DIR at this URL path; repeatable
+        #[arg(value_name = "/PATH=DIR")]
+        mount: Vec<Named>,
+        /// Serve DIR to this host name, or to *.NAME; repeatable
+        #[arg(value_name = "NAME=DIR")]
+        vhost: Vec<Named>,
+        /// Believe X-Forwarded-For and PROXY headers from these addresses; repeatable
+        #[arg(value_name = "NETWORK")]
+        trusted_proxy: Vec<Network>,
+        ;
+        /// Require a PROXY header from each trusted proxy
+        proxy_protocol,
+    }
+    server "HTTPS" {
+        /// Speak HTTPS with this PEM chain; repeatable, and chosen by the client's server name
+        #[arg(value_name = "FILE")]
+        tls_cert: Vec<PathBuf>,
+        /// The key of each --tls-cert, in the same order [default: in the same file]
+        #[arg(value_name = "FILE")]
+        tls_key: Vec<PathBuf>,
+        /// 1.2 or 1.3 [default: 1.2]
+        #[arg(value_name = "VERSION")]
+        tls_min_version: Option<tls::Oldest>,
+        /// Beside HTTPS, take plain HTTP here and redirect it; repeatable
+        #[arg(value_name = "ADDR")]
+        listen_http: Vec<Address>,
+        /// The port that redirects name [default: the first of --listen]
+        #[arg(value_name = "PORT")]
+        https_port: Option<NonZeroU16>,
+        /// Speak HTTPS with a certificate for this name, got by ACME under the authority's terms; repeatable
+        #[arg(value_name = "NAME")]
+        acme: Vec<String>,
+        /// The contact of the ACME account
+        #[arg(value_name = "ADDRESS")]
+        acme_email: Option<String>,
+        /// The authority [default: Let's Encrypt]
+        #[arg(value_name = "URL")]
+        acme_directory: Option<String>,
+        /// Trust these certificates for the authority's own HTTPS [default: the system's]
+        #[arg(value_name = "FILE")]
+        acme_cacert: Option<PathBuf>,
+        /// How the authority checks a name [default: tls-alpn-01]
+        #[arg(value_name = "KIND", ignore_case = true)]
+        acme_challenge: Option<tls::Challenge>,
+        /// Keep the account and the certificate here [default: /var/lib/pagepass/acme, or under ~/.local/state]
+        #[arg(value_name = "DIR")]
+        acme_state: Option<PathBuf>,
+        ;
+        /// Speak HTTPS with a certificate made at the start, which browsers warn of
+        tls_self_signed,
+        /// With =false, --listen-http serves the files too [default: true]
+        redirect_http,
+        /// Let the kernel encrypt, so that files leave by sendfile under HTTPS
+        ktls,
+    }
+    site "Content" {
+        /// What a directory's URL serves; repeatable [default: index.html]
+        #[arg(value_name = "NAME")]
+        index: Vec<String>,
+        /// Serve this page for paths that match no file, for a single-page app
+        #[arg(value_name = "/PAGE", num_args = 0..=1, require_equals = true, default_missing_value = "/index.html")]
+        spa: Option<String>,
+        /// Add a field to responses whose path matches: '*.js Cache-Control: max-age=600'; repeatable
+        #[arg(value_name = "[GLOB] NAME: VALUE")]
+        header: Vec<HeaderRule>,
+        /// Give an extension a type: 'ts=text/plain'; repeatable
+        #[arg(value_name = "EXT=TYPE")]
+        mime: Vec<Named>,
+        /// Send this page with an error: '404=/404.html'; repeatable
+        #[arg(value_name = "STATUS=/PAGE")]
+        error_page: Vec<ErrorPage>,
+        /// '/old /new', or '/docs/* https://example.com/* 302'; repeatable
+        #[arg(value_name = "FROM TO [STATUS]")]
+        redirect: Vec<Redirect>,
+        ;
+        /// List directories that have no index [default: true]
+        listing,
+        /// Serve /page from /page.html
+        clean_urls,
+        /// Serve FILE.br, FILE.zst or FILE.gz to clients that accept them [default: true]
+        precompressed,
+        /// Compress text that has no such sibling, once
+        compress,
+        /// Promise that no file is written in place, so that none is checked or copied as it is sent
+        immutable,
+        /// Serve names that start with a dot
+        hidden,
+        /// Follow symlinks that lead out of the root
+        follow_symlinks,
+    }
+    site "Access" {
+        /// Serve only these addresses; repeatable
+        #[arg(value_name = "NETWORK")]
+        allow: Vec<Network>,
+        /// Refuse these addresses, even if allowed; repeatable
+        #[arg(value_name = "NETWORK")]
+        deny: Vec<Network>,
+        /// A file that holds the bearer token
+        #[arg(value_name = "FILE")]
+        token_file: Option<PathBuf>,
+        /// A file of USER:PASSWORD lines; a password may be a bcrypt hash, as from htpasswd -B
+        #[arg(value_name = "FILE")]
+        password_file: Option<PathBuf>,
+        /// The largest upload [default: 1TiB]
+        #[arg(value_name = "SIZE")]
+        max_upload: Option<Size>,
+        ;
+        /// Take PUT and DELETE from clients with the token or a password
+        upload,
+        /// Let uploaded pages run with the site's own rights
+        trust_uploads,
+        /// Ask for the token or a password for reads too [default: true if one is set without --upload]
+        private,
+    }
+    server "Limits" {
+        /// Answer connections beyond this with 503 [default: 100000]
+        #[arg(value_name = "N")]
+        max_connections: Option<NonZeroUsize>,
+        /// Answer one address's connections beyond this with 429
+        #[arg(value_name = "N")]
+        max_connections_per_client: Option<NonZeroUsize>,
+        /// The most bytes a second that each connection is sent
+        #[arg(value_name = "RATE")]
+        rate_limit: Option<Size>,
+        /// How long a connection may wait between requests [default: 75s]
+        #[arg(value_name = "TIME")]
+        idle_timeout: Option<Time>,
+        /// How long a request's head may take to arrive [default: 20s]
+        #[arg(value_name = "TIME")]
+        header_timeout: Option<Time>,
+        /// How long a transfer may make no progress [default: 60s]
+        #[arg(value_name = "TIME")]
+        stall_timeout: Option<Time>,
+        /// How long transfers may go on after SIGTERM [default: 30s]
+        #[arg(value_name = "TIME")]
+        drain_timeout: Option<Time>,
+    }
+    server "Tuning" {
+        /// Send every file by sendfile, mmap or read-write [default: small ones from memory, others by sendfile]
+        #[arg(value_name = "METHOD")]
+        method: Option<Parsed<Method>>,
+        /// Memory for each worker's file cache; 0 turns it off [default: 128MiB]
+        #[arg(value_name = "SIZE")]
+        cache_size: Option<Size>,
+        /// The most inotify watches, for all workers [default: a quarter of the user's]
+        #[arg(value_name = "N")]
+        cache_watches: Option<usize>,
+        /// Memory for what --compress makes [default: 64MiB]
+        #[arg(value_name = "SIZE")]
+        compress_cache_size: Option<Size>,
+        /// Load the files whose URL path matches into the page cache at start; repeatable
+        #[arg(value_name = "GLOB")]
+        warm: Vec<String>,
+    }
+    server "Operating" {
+        /// Append a line per response to FILE; - is stderr, off is nowhere [default: stderr if a terminal]
+        #[arg(value_name = "FILE")]
+        access_log: Option<PathBuf>,
+        /// The access log's form [default: combined]
+        #[arg(value_name = "FORMAT")]
+        log_format: Option<access_log::Format>,
+        /// Serve Prometheus metrics here
+        #[arg(value_name = "ADDR")]
+        metrics: Option<Address>,
+        /// Answer 200 at this URL path, for load balancers
+        #[arg(value_name = "/PATH")]
+        health: Option<String>,
+        /// Take over the listeners of the server that answers on this Unix socket, then answer on it
+        #[arg(value_name = "PATH")]
+        upgrade_socket: Option<PathBuf>,
+        /// Become this user once the ports are bound
+        #[arg(value_name = "USER[:GROUP]")]
+        user: Option<String>,
+        /// Let the sandbox read this folder too; repeatable
+        #[arg(value_name = "DIR")]
+        sandbox_read: Vec<PathBuf>,
+        ;
+        /// Confine the process with Landlock to the places that the settings name
+        sandbox,
+    }
+}
+
+/// How an inner setting combines with an outer one.
+trait Setting: Clone {
+    fn is_set(&self) -> bool;
+
+    fn inherit(&mut self, outer: &Self) {
+        if !self.is_set() {
+            self.clone_from(outer);
+        }
+    }
+}
+
+impl<T: Clone> Setting for Option<T> {
+    fn is_set(&self) -> bool {
+        self.is_some()
+    }
+}
+
+impl<T: Listed> Setting for Vec<T> {
+    fn is_set(&self) -> bool {
+        !self.is_empty()
+    }
+
+    fn inherit(&mut self, outer: &Self) {
+        if T::ADDS_UP || self.is_empty() {
+            self.splice(..0, outer.iter().cloned());
+        }
+    }
+}
+
+trait Listed: Clone {
+    /// Whether an inner list goes after the outer one, where its rules win, or replaces it.
+    const ADDS_UP: bool = true;
+}
+
+impl Listed for HeaderRule {}
+impl Listed for ErrorPage {}
+impl Listed for Redirect {}
+impl Listed for Named {}
+
+impl Listed for Address {
+    const ADDS_UP: bool = false;
+}
+
+impl Listed for PathBuf {
+    const ADDS_UP: bool = false;
+}
+
+impl Listed for Network {
+    const ADDS_UP: bool = false;
+}
+
+impl Listed for String {
+    const ADDS_UP: bool = false;
+}

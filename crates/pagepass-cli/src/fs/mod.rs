@@ -1,0 +1,7 @@
+//! Files and trees: kinds of file system, direct I/O, and the engine that copies a tree.
+
+pub mod direct;
+pub mod kind;
+pub mod scratch;
+pub mod transfer;
+pub mod write;

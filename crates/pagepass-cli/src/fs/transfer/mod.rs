@@ -1,0 +1,17 @@
+//! The engine that copies files and trees.
+//!
+//! [`walk`] finds the sources, [`target`] builds and names the copies, [`data`] moves the bytes
+//! and [`report`] tells of it all. [`local`] joins them in one process.
+
+pub mod data;
+pub mod entry;
+pub mod fault;
+pub mod landing;
+pub mod local;
+pub mod operands;
+pub mod options;
+pub mod report;
+pub mod target;
+pub mod total;
+pub mod walk;
+pub mod xattr;

@@ -1,7 +1,0 @@
-//! The server as a process: its user, its confinement, its supervisor, and its successor.
-
-pub mod broker;
-pub mod sandbox;
-pub mod systemd;
-pub mod upgrade;
-pub mod user;
