@@ -3,9 +3,9 @@
 use std::fs;
 use std::process::Command;
 
-use pagepass_testkit::{need, run};
+use pagepass_testkit::{Signal, need, run};
 
-use crate::rig::{Rig, lines, stderr};
+use crate::rig::{Rig, freeze, lines, stderr};
 use crate::schemes::{Compression, Naming, PROGRAMS, Scheme, compress_stream};
 
 const KUBELET: Scheme = Scheme {
@@ -118,4 +118,44 @@ fn a_lost_state_repeats_and_skips_nothing_across_the_kubelets_rotations() {
         assert!(rig.collected("app.log") == lines(0..end), "{pattern}, {unseen} rotations unseen");
         assert_eq!(rig.collected_names(), ["app.log"]);
     }
+}
+
+#[test]
+fn compressing_a_daily_file_does_not_make_it_a_rotation_of_the_log_beside_it() {
+    need!("gzip");
+    let rig = Rig::new();
+    let (_collector, address) = rig.collect(&[]);
+    let ship = || run(&mut rig.shipper("*.log", address, &["--once"]));
+    rig.writer("app.log");
+    rig.append("app-2025-01-01.log", b"one\n");
+    ship();
+    rig.append("app-2025-01-01.log", b"two\n");
+    run(Command::new("gzip").arg(rig.log("app-2025-01-01.log")));
+    rig.append("app-2025-01-02.log", b"three\n");
+    ship();
+    let collected =
+        ["app.log", "app-2025-01-01.log", "app-2025-01-02.log"].map(|name| rig.collected(name));
+    assert_eq!(collected, [&b""[..], b"one\ntwo\n", b"three\n"]);
+}
+
+#[test]
+fn a_log_from_before_the_start_shows_where_it_rotates_to_even_once_compressed() {
+    need!("gzip");
+    let (rig, compression) =
+        (Rig::new(), Compression { program: "gzip", is_delayed: false, keeps_time: true });
+    let mut scheme = Scheme {
+        naming: Naming::NumberedBeforeExtension,
+        compression: Some(compression),
+        ..KUBELET
+    };
+    let (_collector, address) = rig.collect(&[]);
+    rig.append("app.log", &lines(0..1));
+    let follower = rig.follow("app.log", address, &[]);
+    freeze(&follower);
+    for number in 1..4 {
+        scheme.rotate(&rig, || {});
+        rig.append("app.log", &lines(number..number + 1));
+    }
+    follower.signal(Signal::CONT);
+    rig.expect("app.log", &lines(0..4));
 }

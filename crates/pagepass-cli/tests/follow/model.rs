@@ -8,7 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 use fastrand::Rng;
-use pagepass_testkit::{Signal, need, run};
+use pagepass_testkit::{Daemon, Signal, need, run};
 
 use crate::rig::{Rig, lines, stderr, stop};
 use crate::schemes::{Naming, Scheme};
@@ -58,7 +58,7 @@ fn trial(seed: u64) {
     }
     let _collector = rig.collect_on_socket(&[]);
     let follow = || rig.follow(pattern, rig.socket(), &flags);
-    let mut follower = Some(follow());
+    let (mut follower, mut said) = (Some(follow()), Vec::new());
     for _ in 0..STEPS {
         match rng.u8(..100) {
             0..35 => writer.write(&rig, &scheme.live(), &mut rng),
@@ -68,10 +68,11 @@ fn trial(seed: u64) {
                 scheme.rotate(&rig, pause);
                 writer.is_file_empty = true;
             }
-            65..71 => follower = None,
+            65..71 => said.extend(follower.take().iter().flat_map(Daemon::lines)),
             71..76 => follower.iter().for_each(|running| running.signal(Signal::STOP)),
             76..82 => {
                 follower.iter().for_each(|frozen| frozen.signal(Signal::CONT));
+                said.extend(follower.iter().flat_map(Daemon::lines));
                 follower.take().into_iter().for_each(stop);
             }
             _ => {
@@ -80,7 +81,7 @@ fn trial(seed: u64) {
             }
         }
     }
-    let said = follower.take().map(|killed| killed.lines());
+    said.extend(follower.take().iter().flat_map(Daemon::lines));
     // The second run would repeat whatever the first has forgotten.
     for _ in 0..2 {
         let output = run(rig.shipper(pattern, rig.socket(), &flags).arg("--once"));

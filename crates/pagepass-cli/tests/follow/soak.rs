@@ -7,7 +7,7 @@ use std::io;
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::os::unix::net::UnixStream;
 use std::process::Command;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 use std::thread;
 use std::time::Duration;
 
@@ -21,7 +21,8 @@ const STEPS: usize = 250;
 /// Passes TCP connections on to the collector's socket, and can cut them.
 struct Wire {
     address: SocketAddr,
-    open: Arc<Mutex<Vec<TcpStream>>>,
+    /// Held weakly: one that stayed open unread would stall the follower for a minute.
+    open: Arc<Mutex<Vec<Weak<TcpStream>>>>,
 }
 
 impl Wire {
@@ -33,7 +34,8 @@ impl Wire {
             for near in listener.incoming().flatten() {
                 let Ok(far) = UnixStream::connect(&socket) else { continue };
                 near.set_nodelay(true).unwrap();
-                open.lock().unwrap().push(near.try_clone().unwrap());
+                let near = Arc::new(near);
+                open.lock().unwrap().push(Arc::downgrade(&near));
                 thread::spawn(move || pass(&near, &far));
             }
         });
@@ -41,7 +43,8 @@ impl Wire {
     }
 
     fn cut(&self) {
-        self.open.lock().unwrap().drain(..).for_each(|near| drop(near.shutdown(Shutdown::Both)));
+        let open = std::mem::take(&mut *self.open.lock().unwrap());
+        open.iter().filter_map(Weak::upgrade).for_each(|near| drop(near.shutdown(Shutdown::Both)));
     }
 }
 

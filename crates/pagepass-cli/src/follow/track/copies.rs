@@ -179,8 +179,11 @@ impl Search<'_, '_> {
                     continue;
                 }
                 let mut marks = self.sought_in(sibling);
-                if !is_proven && sibling.is_compressed && self.is_recent(sibling) {
-                    marks.extend(self.known().map(|(end, _)| end));
+                if !is_proven && sibling.is_compressed {
+                    // A generation may be older than `since`, if it was written before the start.
+                    let known = self.known().filter(|&(_, modified)| sibling.written >= modified);
+                    marks.extend(known.map(|(end, _)| end));
+                    marks.retain(|mark| self.source.unproven().all(|other| other != *mark));
                 }
                 marks.retain(|mark| !placed.contains(mark));
                 if let Some(mark) = self.holds_any(sibling, &marks)? {
@@ -248,18 +251,25 @@ impl Search<'_, '_> {
             }
             if sibling.is_compressed && sought.is_empty() {
                 let end = self.end_of(sibling)?;
-                if end.is_empty() || self.source.has(end, sibling.identity)? {
+                if end.is_empty() || self.is_known(end, sibling, rank)? {
                     continue;
                 }
             }
             let Some((log, end)) = self.open(sibling, is_missed)? else { continue };
-            if !self.source.has(end, sibling.identity)? {
+            if !self.is_known(end, sibling, rank)? {
                 let (path, modified) = (sibling.path.clone(), sibling.written);
                 found.push(Candidate { path, log, end, modified, rank, is_missed });
             }
         }
         found.reverse();
         Ok(found)
+    }
+
+    /// A generation whose own file is gone gets its place among the siblings from its copy.
+    fn is_known(&mut self, end: Mark, sibling: &Sibling, rank: usize) -> io::Result<bool> {
+        let open = self.source.generations.iter_mut().filter(|g| g.log().is_some() && !g.is_live);
+        open.filter(|g| g.seen == end).for_each(|twin| _ = twin.rank.get_or_insert(rank));
+        Ok(self.around.earlier_nearby.contains(&end) || self.source.has(end, sibling.identity)?)
     }
 
     fn is_missed(&self, sibling: &Sibling) -> bool {
@@ -302,7 +312,8 @@ impl Search<'_, '_> {
             && let Some((_, end)) = self.open(sibling, false)?
             && !self.source.has(end, sibling.identity)?
         {
-            let (identity, modified) = (sibling.identity, sibling.modified);
+            let identity = Some(sibling.identity).filter(|_| self.is_rotated(sibling));
+            let (identity, modified) = (identity.unwrap_or_default(), sibling.modified);
             self.earlier.push(Finished { identity, end, modified });
         }
         Ok(())

@@ -243,6 +243,10 @@ impl Tracker {
             return;
         };
         let role = self.role(&path);
+        let is_fresh = self.entries.get(&id).is_some_and(|entry| entry.source.is_fresh);
+        let nearby = if is_fresh { self.neighbours(&path) } else { Vec::new() };
+        let earlier_nearby: Vec<_> =
+            nearby.iter().flat_map(|id| self.entries[id].source.unproven()).collect();
         // A file can grow between a look and the start of its watch.
         while let Some(entry) = self.entries.get_mut(&id) {
             let files = &self.files;
@@ -260,6 +264,7 @@ impl Tracker {
                     self.watcher.patterns().matches(path) && self.settings.is_wanted(path)
                 },
                 is_followed: &|path| self.ids.contains_key(path),
+                earlier_nearby: &earlier_nearby,
                 has_room: files.len() < self.settings.max_open,
                 passed_over: &mut self.passed_over,
             });

@@ -100,7 +100,7 @@ impl Tracker {
     }
 
     /// The followed logs beside `path` that it is named after.
-    fn neighbours(&self, path: &Path) -> Vec<SourceId> {
+    pub(super) fn neighbours(&self, path: &Path) -> Vec<SourceId> {
         let names = names::possible_logs(path.file_name().unwrap_or_default());
         names.filter_map(|name| self.ids.get(&path.with_file_name(name)).copied()).collect()
     }

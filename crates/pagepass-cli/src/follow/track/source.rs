@@ -48,6 +48,9 @@ pub struct Surroundings<'a> {
     /// Whether the patterns ask for a path, and whether it is a source already.
     pub is_wanted: &'a dyn Fn(&Path) -> bool,
     pub is_followed: &'a dyn Fn(&Path) -> bool,
+    /// For a new source, the earlier files of the logs that it is named after. One of them may have
+    /// been compressed and renamed to its path.
+    pub earlier_nearby: &'a [Mark],
     /// Whether another file may be kept open.
     pub has_room: bool,
     pub passed_over: &'a mut HashSet<PathBuf>,
@@ -65,6 +68,7 @@ impl Surroundings<'_> {
 /// A generation that was shipped and closed. It must not be taken for one that was missed.
 #[derive(Debug)]
 pub struct Finished {
+    /// The default if it was lost, or if it is an earlier file that may belong to another log.
     pub identity: Identity,
     pub end: Mark,
     pub modified: u64,
@@ -102,6 +106,11 @@ impl Source {
     /// Whether a name with this stamp is known to be one of its rotated files.
     pub fn rotates_to(&self, stamp: Option<&Stamp>) -> bool {
         stamp.is_some_and(|stamp| stamp.is_conventional || self.series.contains(&stamp.series))
+    }
+
+    /// The ends of the finished files whose names say nothing about how this log rotates.
+    pub fn unproven(&self) -> impl Iterator<Item = Mark> {
+        self.finished.iter().filter(|old| old.identity == Identity::default()).map(|old| old.end)
     }
 
     pub fn learn(&mut self, stamp: Option<&Stamp>) {
