@@ -1,5 +1,3 @@
-mod leaf;
-
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
@@ -17,10 +15,9 @@ use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
 };
 
-use self::leaf::Leaf;
 use crate::identity::pem::Contents;
 use crate::identity::sha256;
-use crate::identity::validity::validity;
+use crate::leaf::Leaf;
 use crate::provider::provider;
 use crate::{Session, SetupError, exporter};
 
@@ -142,7 +139,7 @@ impl ServerCertVerifier for Verifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         if let Some(own) = self.own(leaf)? {
-            check_dates(leaf, now)?;
+            check_dates(&own, now)?;
             if own.has_alt_names {
                 rustls::client::verify_server_name(&ParsedCertificate::try_from(leaf)?, name)?;
             } else if !own.has_common_name(name) {
@@ -191,7 +188,7 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<HandshakeSignatureValid, Error> {
         match self.own(leaf)? {
             Some(own) => {
-                verify_tls13_signature_with_raw_key(message, own.key(), signed, &self.algorithms)
+                verify_tls13_signature_with_raw_key(message, &own.key, signed, &self.algorithms)
             }
             None => verify_tls13_signature(message, leaf, signed, &self.algorithms),
         }
@@ -202,11 +199,10 @@ impl ServerCertVerifier for Verifier {
     }
 }
 
-fn check_dates(leaf: &CertificateDer<'_>, now: UnixTime) -> Result<(), CertificateError> {
-    let valid = validity(leaf).ok_or(CertificateError::BadEncoding)?;
+fn check_dates(leaf: &Leaf, now: UnixTime) -> Result<(), CertificateError> {
     match UNIX_EPOCH + Duration::from_secs(now.as_secs()) {
-        now if now < valid.start => Err(CertificateError::NotValidYet),
-        now if now > valid.end => Err(CertificateError::Expired),
+        now if now < leaf.validity.start => Err(CertificateError::NotValidYet),
+        now if now > leaf.validity.end => Err(CertificateError::Expired),
         _ => Ok(()),
     }
 }

@@ -34,6 +34,7 @@ mod error;
 mod exporter;
 mod identity;
 mod kernel;
+mod leaf;
 mod provider;
 mod record;
 mod server;

@@ -3,7 +3,7 @@ use std::os::fd::AsFd;
 
 use crate::Session;
 
-/// A session together with its blocking socket, as a reader and a writer.
+/// A session together with its blocking socket, as a reader and a writer: a peer for tests.
 ///
 /// The socket's timeouts apply, and show as `WouldBlock`.
 pub struct Stream<S> {

@@ -6,4 +6,5 @@ pub mod html;
 pub mod machine;
 pub mod progress;
 pub mod rate;
+pub mod text;
 pub mod units;

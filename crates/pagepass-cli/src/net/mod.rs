@@ -8,6 +8,7 @@ mod listener;
 mod lookup;
 mod loopback;
 mod network;
+mod stream;
 pub mod wire;
 
 pub use address::{Address, Endpoint};
@@ -17,3 +18,4 @@ pub use listener::Listener;
 pub use lookup::{delegate_lookups, look_up};
 pub use loopback::loopback;
 pub use network::Network;
+pub use stream::{Socket, Stream};

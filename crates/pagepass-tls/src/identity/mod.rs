@@ -2,7 +2,6 @@
 
 pub(crate) mod generate;
 pub(crate) mod pem;
-pub(crate) mod validity;
 
 use std::fmt::Display;
 use std::fs::File;
@@ -18,8 +17,8 @@ use rustls::sign::CertifiedKey;
 
 pub use self::generate::SigningRequest;
 use self::pem::Contents;
-use self::validity::Fields;
 use crate::SetupError;
+use crate::leaf::Leaf;
 use crate::provider::provider;
 
 /// A certificate chain and the private key that is known to match it.
@@ -84,10 +83,10 @@ impl Identity {
         let mut certificates = chain.certificates.clone();
         let own = key.public_key();
         let is_leaf = |der: &CertificateDer<'_>| {
-            validity::fields(der).is_some_and(|it| own.as_deref() == Some(&it.public_key[..]))
+            Leaf::parse(der).is_ok_and(|leaf| own.as_deref() == Some(&leaf.key[..]))
         };
         let Some(leaf) = chain.certificates.iter().position(is_leaf) else {
-            validity::fields(&certificates[0]).ok_or_else(unreadable)?;
+            Leaf::parse(&certificates[0]).map_err(|_| unreadable())?;
             return Err(SetupError::new(format!(
                 "the key in {key_name} does not match the certificate in {chain_name} \
                  (use the key that the certificate was requested with)"
@@ -95,8 +94,8 @@ impl Identity {
         };
         certificates[..=leaf].rotate_right(1);
 
-        let Fields { validity, has_extensions, .. } =
-            validity::fields(&certificates[0]).ok_or_else(unreadable)?;
+        let Leaf { validity, has_extensions, .. } =
+            Leaf::parse(&certificates[0]).map_err(|_| unreadable())?;
         // webpki reads only version 3, and only extensions can hold names.
         let mut names = Vec::new();
         if has_extensions {

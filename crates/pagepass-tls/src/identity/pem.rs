@@ -42,9 +42,14 @@ impl Contents {
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {
         // Going by the markers rather than by lines takes in every line ending, indentation,
         // files joined without a newline, and values from JSON or the environment.
-        let text = decode(bytes).replace("\\r", "\n").replace("\\n", "\n");
+        let text = encoding_rs::UTF_8.decode(bytes).0.replace("\\r", "\n").replace("\\n", "\n");
         if !text.contains("-----BEGIN ") && bytes.first() == Some(&0x30) {
             return Self::parse_der(bytes);
+        }
+        if !text.contains("-----BEGIN ") && text.contains('\0') {
+            return Err(
+                "has NUL bytes, like UTF-16 without a byte order mark; save it as UTF-8".into()
+            );
         }
         let mut contents = Self::default();
         for section in text.split("-----BEGIN ").skip(1) {
@@ -100,19 +105,6 @@ impl Contents {
             (Some(label), ..) => format!(", only a section marked {label}"),
             _ => ": no line starts with -----BEGIN".into(),
         }
-    }
-}
-
-/// Windows PowerShell's `>` writes UTF-16.
-fn decode(bytes: &[u8]) -> String {
-    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<_> = rest.chunks_exact(2).map(|pair| unit([pair[0], pair[1]])).collect();
-        String::from_utf16_lossy(&units)
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        _ => String::from_utf8_lossy(bytes).into_owned(),
     }
 }
 

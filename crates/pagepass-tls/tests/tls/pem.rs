@@ -127,6 +127,8 @@ fn each_mistake_is_named() {
     fs::write(folder.path("cut"), &folder.text("ec.crt")[..200]).unwrap();
     fs::write(folder.path("damaged"), folder.text("ec.crt").replace("\nMII", "\nM*I")).unwrap();
     fs::write(folder.path("empty"), "").unwrap();
+    let wide: Vec<_> = folder.text("ec.crt").bytes().flat_map(|byte| [byte, 0]).collect();
+    fs::write(folder.path("wide"), wide).unwrap();
     for (chain, key, expected) in [
         ("ec.crt", "other.key", "other.key does not match the certificate in"),
         ("ec.key", "ec.crt", "ec.key has no certificate, only a private key"),
@@ -139,6 +141,7 @@ fn each_mistake_is_named() {
         ("cut", "ec.key", "cut short"),
         ("damaged", "ec.key", "not valid base64"),
         ("empty", "ec.key", "no line starts with"),
+        ("wide", "ec.key", "save it as UTF-8"),
         ("missing", "ec.key", "missing: no such file or directory"),
         ("/dev/zero", "ec.key", "over 8 MiB"),
     ] {

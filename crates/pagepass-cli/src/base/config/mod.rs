@@ -23,7 +23,7 @@ use toml::de::DeTable;
 use crate::base::failure::Failure;
 use error::Error;
 use read::{Document, Node, same_word};
-pub use text::decode;
+use text::decode;
 pub use wrappers::{Located, Parsed, Place};
 
 /// The newest format that this program reads. A file without `version` is version 1.
@@ -40,7 +40,7 @@ pub fn load<T: DeserializeOwned>(path: &Path, table: &str) -> Result<T, Failure>
 
 /// Reads any small file of settings, in whatever encoding an editor saved it.
 pub fn read_text(path: &Path) -> Result<String, Failure> {
-    read(path).map(|bytes| decode(&bytes))
+    decode(&path.display().to_string(), &read(path)?)
 }
 
 fn read(path: &Path) -> Result<Vec<u8>, Failure> {
@@ -58,7 +58,7 @@ fn read(path: &Path) -> Result<Vec<u8>, Failure> {
 
 /// Like [`load`], from the contents of a file called `name`.
 pub fn parse<T: DeserializeOwned>(name: &str, bytes: &[u8], table: &str) -> Result<T, Failure> {
-    let text = decode(bytes);
+    let text = decode(name, bytes)?;
     let document = Document::new(name, &text);
     let root = DeTable::parse(&text).map_err(|error| error::syntax(&document, &error))?;
     let node = select(&document, root.get_ref(), table).map_err(|error| error.failure(name))?;

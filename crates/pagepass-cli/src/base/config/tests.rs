@@ -44,17 +44,18 @@ fn a_file_as_people_save_it_reads_like_a_clean_one() {
     let typed = "Version = \"1\"\n[SERVE]\n\n[Relay]\nMax_Connections = \"8\"\n\
         BALANCE = \"Source_Hash\"\nquiet = \"Yes\"\nallow = \" ::1\"\nHeaders = { X-Tag = \"é\" }\n\
         [Relay.Route]\nListen = 80";
-    let variants: [Vec<u8>; 9] = [
+    let variants: [Vec<u8>; 8] = [
         CLEAN.into(),
         CLEAN.replace('\n', "\r\n").into(),
         CLEAN.replace('\n', "\r").into(),
         marked.clone().into(),
         utf16(&marked, u16::to_le_bytes),
         utf16(&marked, u16::to_be_bytes),
-        utf16(CLEAN, u16::to_le_bytes),
         [CLEAN.as_bytes(), b"# caf\xe9\n"].concat(),
         typed.into(),
     ];
+    let unmarked: Vec<u8> = utf16(CLEAN, u16::to_le_bytes);
+    assert!(read(&unmarked).err().unwrap().contains("save it as UTF-8"));
     for bytes in variants {
         let settings = read(&bytes).unwrap();
         assert_eq!((settings.max_connections, settings.quiet), (8, true));

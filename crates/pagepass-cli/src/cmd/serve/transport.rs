@@ -1,14 +1,15 @@
-//! A connection's bytes, whatever carries them.
+//! A client's stream, with what HTTPS adds to TLS.
 
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use pagepass::Progress;
-use pagepass_tls::{ACME_PROTOCOL, Session, is_plain_http};
-use rustix::net::{RecvFlags, SendFlags, Shutdown};
+use pagepass_tls::{ACME_PROTOCOL, is_plain_http};
+use rustix::net::SendFlags;
 
 use super::response::Queue;
 use super::settings::Settings;
+use crate::net::Stream;
 
 /// For someone who typed `http://` before an HTTPS port.
 const NOT_PLAIN: &[u8] = b"HTTP/1.1 400 Bad Request\r\nConnection: close\r\n\
@@ -22,100 +23,75 @@ pub enum Door {
 }
 
 pub struct Transport {
-    socket: OwnedFd,
-    /// Boxed, so that a plain connection pays one word for it.
-    tls: Option<Box<Tls>>,
-}
-
-struct Tls {
-    session: Session,
+    stream: Stream<OwnedFd>,
     /// A send has driven the handshake, which may have left input behind in the socket.
     may_have_input: bool,
 }
 
 impl Transport {
     pub fn accept(socket: OwnedFd, door: Door, settings: &Settings) -> io::Result<Self> {
-        let tls = match door {
-            Door::Plain => None,
-            Door::Tls => {
-                // None for the moment in which a reload takes HTTPS away.
-                let session = settings.https.as_ref().ok_or(ErrorKind::NotConnected)?.accept()?;
-                Some(Box::new(Tls { session, may_have_input: false }))
-            }
-        };
-        Ok(Self { socket, tls })
+        let mut stream = Stream::plain(socket);
+        if door == Door::Tls {
+            // None for the moment in which a reload takes HTTPS away.
+            let server = settings.https.as_ref().ok_or(ErrorKind::NotConnected)?;
+            stream.tls = Some(Box::new(server.accept()?));
+        }
+        Ok(Self { stream, may_have_input: false })
     }
 
     /// Reads what has arrived; 0 is the end. After a short read nothing more has, unless
     /// [`has_input`](Self::has_input).
     pub fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        match &mut self.tls {
-            None => Ok(rustix::net::recv(&self.socket, buffer, RecvFlags::empty())?.0),
-            Some(tls) => tls.read(self.socket.as_fd(), buffer),
-        }
-    }
-
-    /// Whether bytes were taken from the socket that `read` has not given yet.
-    pub fn has_input(&self) -> bool {
-        self.tls.as_ref().is_some_and(|tls| tls.may_have_input || tls.session.has_input())
-    }
-
-    /// As [`Queue::send`].
-    pub fn send(&mut self, queue: &mut Queue, budget: u64) -> Result<Progress, pagepass::Error> {
-        let Some(tls) = &mut self.tls else { return queue.send(&self.socket, budget) };
-        tls.may_have_input |= !tls.session.is_established();
-        tls.session.flush(&self.socket, queue, budget)
-    }
-
-    /// Whether bytes have left a queue but not reached the socket. `send` passes them on.
-    pub fn wants_write(&self) -> bool {
-        self.tls.as_ref().is_some_and(|tls| tls.session.wants_write())
-    }
-
-    /// Ends the sending direction. After `WouldBlock`, call it again when the socket is writable.
-    pub fn finish(&mut self) -> io::Result<()> {
-        if let Some(tls) = &mut self.tls {
-            tls.session.close(&self.socket)?;
-        }
-        Ok(rustix::net::shutdown(&self.socket, Shutdown::Write)?)
-    }
-
-    /// Whether the socket carries the client's own bytes, so that it may be spliced from or simply
-    /// closed.
-    pub fn is_plain(&self) -> bool {
-        self.tls.is_none()
-    }
-
-    /// The protocol that the TLS handshake agreed on. It is known by the time `read` gives bytes.
-    pub fn alpn(&self) -> Option<&[u8]> {
-        self.tls.as_ref()?.session.alpn()
-    }
-}
-
-impl Tls {
-    fn read(&mut self, socket: BorrowedFd<'_>, buffer: &mut [u8]) -> io::Result<usize> {
+        let read = self.stream.read(buffer);
+        let Some(tls) = &self.stream.tls else { return read };
         self.may_have_input = false;
-        let read = self.session.read(socket, buffer);
         match read {
             // An authority wanted only to see the certificate.
-            _ if self.session.alpn() == Some(ACME_PROTOCOL) => Ok(0),
+            _ if tls.alpn() == Some(ACME_PROTOCOL) => Ok(0),
             // Many clients skip close_notify, and HTTP's own framing shows a request that was cut.
-            Err(error)
-                if error.kind() == ErrorKind::UnexpectedEof && self.session.is_established() =>
-            {
-                Ok(0)
-            }
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof && tls.is_established() => Ok(0),
             Err(error) if is_plain_http(&error) => {
-                let _ = rustix::net::send(socket, NOT_PLAIN, SendFlags::NOSIGNAL);
+                let _ = rustix::net::send(&self.stream, NOT_PLAIN, SendFlags::NOSIGNAL);
                 Err(error)
             }
             read => read,
         }
     }
+
+    /// Whether bytes were taken from the socket that `read` has not given yet.
+    pub fn has_input(&self) -> bool {
+        self.stream.tls.as_ref().is_some_and(|tls| self.may_have_input || tls.has_input())
+    }
+
+    /// As [`Queue::send`].
+    pub fn send(&mut self, queue: &mut Queue, budget: u64) -> Result<Progress, pagepass::Error> {
+        self.may_have_input |= self.stream.tls.as_ref().is_some_and(|tls| !tls.is_established());
+        self.stream.send(queue, budget)
+    }
+
+    /// Whether bytes have left a queue but not reached the socket. `send` passes them on.
+    pub fn wants_write(&self) -> bool {
+        self.stream.tls.as_ref().is_some_and(|tls| tls.wants_write())
+    }
+
+    /// As [`Stream::finish`].
+    pub fn finish(&mut self) -> io::Result<()> {
+        self.stream.finish()
+    }
+
+    /// As [`Stream::is_plain`].
+    pub fn is_plain(&self) -> bool {
+        self.stream.is_plain()
+    }
+
+    /// The protocol that the TLS handshake agreed on. It is known by the time `read` gives bytes.
+    pub fn alpn(&self) -> Option<&[u8]> {
+        self.stream.tls.as_ref()?.alpn()
+    }
 }
 
 impl AsFd for Transport {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.socket.as_fd()
+        self.stream.as_fd()
     }
 }

@@ -1,18 +1,14 @@
 //! Time stamps in UTC, formatted once a second.
 
-use std::time::{Duration, UNIX_EPOCH};
-
 use rustix::time::{ClockId, clock_gettime};
+use time::OffsetDateTime;
 
 use super::record::push_millis;
-
-const MONTHS: [&str; 12] =
-    ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"];
 
 /// The current second in each form that logs use.
 #[derive(Default)]
 pub struct Clock {
-    second: Option<u64>,
+    second: Option<i64>,
     rfc3339: String,
     common: String,
 }
@@ -35,20 +31,18 @@ impl Clock {
     /// Brings the texts up to date, and returns the millisecond.
     fn read(&mut self) -> u32 {
         let now = clock_gettime(ClockId::RealtimeCoarse);
-        let second = now.tv_sec.try_into().unwrap_or(0);
-        if self.second != Some(second) {
-            self.set(second);
+        if self.second != Some(now.tv_sec) {
+            self.set(now.tv_sec);
         }
         (now.tv_nsec / 1_000_000) as u32
     }
 
-    fn set(&mut self, second: u64) {
-        // Fixed columns: `Sun, 01 Mar 2026 09:05:00 GMT`.
-        let date = httpdate::fmt_http_date(UNIX_EPOCH + Duration::from_secs(second));
-        let (day, month, year, time) = (&date[5..7], &date[8..11], &date[12..16], &date[17..25]);
-        let number = MONTHS.iter().take_while(|name| **name != month).count() + 1;
-        self.rfc3339 = format!("{year}-{number:02}-{day}T{time}");
-        self.common = format!("{day}/{month}/{year}:{time} +0000");
+    fn set(&mut self, second: i64) {
+        let now = OffsetDateTime::from_unix_timestamp(second).unwrap_or(OffsetDateTime::UNIX_EPOCH);
+        let (year, month, day) = now.to_calendar_date();
+        let time = format!("{:02}:{:02}:{:02}", now.hour(), now.minute(), now.second());
+        self.rfc3339 = format!("{}T{time}", now.date());
+        self.common = format!("{day:02}/{:.3}/{year}:{time} +0000", month.to_string());
         self.second = Some(second);
     }
 }

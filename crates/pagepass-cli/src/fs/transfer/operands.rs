@@ -3,9 +3,10 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use pagepass_http::field;
+
 use super::landing::Aim;
 use crate::base::failure::Failure;
-use crate::net::http::Url;
 
 #[derive(Clone, Debug)]
 pub struct Operands {
@@ -25,7 +26,10 @@ pub enum Kind {
 impl Operands {
     /// Whether the sources are URLs.
     pub fn are_urls(&self) -> Result<bool, Failure> {
-        let is_url = |path: &&PathBuf| Url::is_meant(path.as_os_str().as_bytes());
+        let is_url = |path: &&PathBuf| {
+            let starts_with = |scheme| field::after(scheme, path.as_os_str().as_bytes()).is_some();
+            starts_with("http://") || starts_with("https://")
+        };
         let mut others = self.sources.iter().chain([&self.destination]).filter(|p| !is_url(p));
         if let Some(scheme) = others.find_map(|path| scheme(path)) {
             let remedy = "sources can be http:// or https://; write another machine as HOST:PATH";

@@ -4,11 +4,12 @@ use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
-use pagepass_tls::{Client, Session};
+use pagepass_tls::Client;
 use rustls::CertificateError;
 
 use super::{Untrusted, Url, invalid};
 use crate::base::failure::reason;
+use crate::net::Stream;
 
 /// What an address gets before the next is tried. Longer, and a broken IPv6 route would be felt.
 const FIRST_TRY: Duration = Duration::from_secs(2);
@@ -19,8 +20,7 @@ const LOOKAHEAD: usize = 4096;
 pub struct Connection {
     /// Its origin is the server at the far end.
     pub(super) url: Url,
-    socket: TcpStream,
-    session: Option<Session>,
+    stream: Stream<TcpStream>,
     /// Read ahead, and not consumed yet.
     pub(super) ahead: Vec<u8>,
     patience: Duration,
@@ -40,24 +40,24 @@ impl Connection {
         socket.set_nodelay(true)?;
         socket.set_read_timeout(Some(patience))?;
         socket.set_write_timeout(Some(patience))?;
-        Ok(Self { url: url.clone(), socket, session: None, ahead: Vec::new(), patience })
+        Ok(Self { url: url.clone(), stream: Stream::plain(socket), ahead: Vec::new(), patience })
     }
 
     pub(super) fn secure(&mut self, client: &Client) -> io::Result<()> {
         let mut session = client.with_protocols(&[b"http/1.1"]).connect(self.url.host())?;
-        session.handshake(&self.socket).map_err(|error| explain(self.timed(error)))?;
-        self.session = Some(session);
+        session.handshake(&self.stream).map_err(|error| explain(self.timed(error)))?;
+        self.stream.tls = Some(Box::new(session));
         Ok(())
     }
 
     /// The socket, if the next bytes on it are the next bytes to read.
     pub(super) fn bare(&self) -> Option<&TcpStream> {
-        (self.session.is_none() && self.ahead.is_empty()).then_some(&self.socket)
+        (self.stream.is_plain() && self.ahead.is_empty()).then_some(self.socket())
     }
 
     /// The socket, to ask what it holds.
     pub(super) fn socket(&self) -> &TcpStream {
-        &self.socket
+        &self.stream.socket
     }
 
     /// Adds at least one byte to `ahead`.
@@ -73,12 +73,12 @@ impl Connection {
     }
 
     fn receive(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let read = match &mut self.session {
-            Some(session) => session.read(&self.socket, buffer),
-            None => rustix::io::retry_on_intr(|| rustix::io::read(&self.socket, &mut *buffer))
-                .map_err(Into::into),
-        };
-        read.map_err(|error| self.timed(error))
+        self.stream.read(buffer).map_err(|error| self.timed(error))
+    }
+
+    pub(super) fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let written = self.stream.write_all(bytes).and_then(|()| self.stream.flush());
+        written.map_err(|error| self.timed(error))
     }
 
     /// A blocking socket's timeout shows as `WouldBlock`.
@@ -99,22 +99,6 @@ impl Read for Connection {
         let len = self.ahead.as_slice().read(buffer)?;
         self.ahead.drain(..len);
         Ok(len)
-    }
-}
-
-impl Write for Connection {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let written = match &mut self.session {
-            Some(session) => session
-                .write(&self.socket, bytes)
-                .and_then(|len| session.drain(&self.socket).map(|()| len)),
-            None => self.socket.write(bytes),
-        };
-        written.map_err(|error| self.timed(error))
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }
 

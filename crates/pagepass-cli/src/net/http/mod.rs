@@ -8,7 +8,7 @@ mod proxy;
 mod response;
 mod url;
 
-use std::io::{self, Write};
+use std::io;
 use std::sync::OnceLock;
 use std::time::Duration;
 

@@ -21,13 +21,6 @@ pub struct Url {
 }
 
 impl Url {
-    /// Whether `text` is meant as a URL of ours.
-    pub fn is_meant(text: &[u8]) -> bool {
-        ["http://", "https://"]
-            .iter()
-            .any(|scheme| pagepass_http::field::after(scheme, text).is_some())
-    }
-
     /// Where `reference` leads from here. A user and password stay only with the same authority.
     pub fn join(&self, reference: &[u8]) -> Result<Self, String> {
         Self::new(parse(reference)?.resolve_against(&self.uri).map_err(|error| error.to_string())?)

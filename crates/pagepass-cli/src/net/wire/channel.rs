@@ -11,7 +11,7 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use rustix::io::{Errno, ioctl_fionbio, retry_on_intr};
 use rustix::net::{self, AddressFamily, Shutdown, SocketFlags, SocketType, sockopt};
 
-use crate::net::Endpoint;
+use crate::net::{Endpoint, Socket};
 
 /// A silent peer is probed after this long, and given up after three probes [`PROBE_EVERY`] apart.
 const PROBE_AFTER: Duration = Duration::from_secs(30);
@@ -86,6 +86,12 @@ impl Channel {
 impl AsFd for Channel {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.output.as_fd()
+    }
+}
+
+impl Socket for Channel {
+    fn receive(&self, buffer: &mut [u8]) -> rustix::io::Result<usize> {
+        rustix::io::read(&self.input, buffer)
     }
 }
 

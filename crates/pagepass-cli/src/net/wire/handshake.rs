@@ -4,7 +4,7 @@
 //! a secret of the session, so that it is useless to whoever sits between two sessions. That is
 //! why the certificate need not be trusted: each process makes one up.
 
-use std::io;
+use std::io::{self, Read, Write};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
@@ -14,6 +14,7 @@ use rustix::event::PollFlags;
 
 use super::token::random;
 use super::{Channel, Connection, Error, Reader, Token, Writer};
+use crate::net::Stream;
 
 /// The version of everything in docs/wire.md, the jobs' frames included.
 pub const VERSION: u16 = 1;
@@ -144,14 +145,13 @@ fn verdict(answer: u8) -> Result<(), Error> {
 
 /// A channel during the handshake. It reads no byte more than it is asked for.
 struct Link {
-    channel: Channel,
-    tls: Option<Session>,
+    stream: Stream<Channel>,
     deadline: Option<Instant>,
 }
 
 impl Link {
     fn new(channel: Channel, settings: &Settings) -> Self {
-        Self { channel, tls: None, deadline: settings.timeout.map(|time| Instant::now() + time) }
+        Self { stream: Stream::plain(channel), deadline: settings.timeout.map(|time| Instant::now() + time) }
     }
 
     fn time_left(&self) -> Option<Duration> {
@@ -159,10 +159,8 @@ impl Link {
     }
 
     fn read_some(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.channel.input.patiently(PollFlags::IN, self.time_left(), |fd| match &mut self.tls {
-            Some(tls) => tls.read(fd, buffer),
-            None => Ok(rustix::io::read(fd, &mut *buffer)?),
-        })
+        let input = self.stream.socket.input.clone();
+        input.patiently(PollFlags::IN, self.time_left(), |_| self.stream.read(buffer))
     }
 
     fn read<const N: usize>(&mut self) -> Result<[u8; N], Error> {
@@ -195,35 +193,33 @@ impl Link {
     }
 
     fn write(&mut self, mut bytes: &[u8]) -> io::Result<()> {
-        self.channel.output.patiently(PollFlags::OUT, self.time_left(), |fd| {
+        let output = self.stream.socket.output.clone();
+        output.patiently(PollFlags::OUT, self.time_left(), |_| {
             while !bytes.is_empty() {
-                bytes = &bytes[match &mut self.tls {
-                    Some(tls) => tls.write(fd, bytes)?,
-                    None => rustix::io::write(fd, bytes)?,
-                }..];
+                bytes = &bytes[self.stream.write(bytes)?..];
             }
-            self.tls.as_mut().map_or(Ok(()), |tls| tls.drain(fd))
+            self.stream.flush()
         })
     }
 
     /// Says no, and takes what has arrived, so that closing does not reset the connection.
     fn refuse(&mut self, answer: &[u8]) {
         let _ = self.write(answer);
-        let _ = rustix::io::read(&self.channel.input, &mut [0; 4096]);
+        let _ = rustix::io::read(&self.stream.socket.input, &mut [0; 4096]);
     }
 
     fn start_tls(&mut self, mut session: Session, settings: &Settings) -> io::Result<()> {
         if settings.kernel_tls {
             session.offload(Offload::Both);
         }
-        while let Err(error) = session.handshake(&self.channel) {
+        while let Err(error) = session.handshake(&self.stream.socket) {
             if error.kind() != io::ErrorKind::WouldBlock {
                 return Err(error);
             }
             let ready = if session.wants_write() { PollFlags::OUT } else { PollFlags::IN };
-            self.channel.input.wait(ready, self.time_left())?;
+            self.stream.socket.input.wait(ready, self.time_left())?;
         }
-        self.tls = Some(session);
+        self.stream.tls = Some(Box::new(session));
         Ok(())
     }
 
@@ -235,7 +231,7 @@ impl Link {
         accepting: &[u8],
     ) -> io::Result<(blake3::Hash, blake3::Hash)> {
         let mut binding = [0; 32];
-        if let Some(tls) = &self.tls {
+        if let Some(tls) = &self.stream.tls {
             tls.export(b"EXPORTER-pagepass-wire", &mut binding)?;
         }
         let key = blake3::derive_key("pagepass wire 1 token", token.reveal().as_bytes());
@@ -245,12 +241,12 @@ impl Link {
     }
 
     fn finish(self, settings: &Settings) -> Result<Connection, Error> {
-        let (receiver, sender) = self.tls.map(Session::split).transpose()?.unzip();
+        let (receiver, sender) = self.stream.tls.map(|tls| tls.split()).transpose()?.unzip();
         Ok(Connection {
             #[cfg(test)]
             security: if sender.is_some() { Security::Tls } else { Security::Plain },
-            reader: Reader::new(self.channel.input, receiver, settings.method),
-            writer: Writer::new(self.channel.output, sender, settings.method),
+            reader: Reader::new(self.stream.socket.input, receiver, settings.method),
+            writer: Writer::new(self.stream.socket.output, sender, settings.method),
         })
     }
 }

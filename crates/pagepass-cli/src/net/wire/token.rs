@@ -9,6 +9,7 @@ use rustix::io::retry_on_intr;
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use crate::base::failure::Failure;
+use crate::base::text;
 
 /// The most that a token file may hold. Anything longer is some other file.
 const MAX_FILE: u64 = 16 * 1024;
@@ -23,8 +24,8 @@ const HOW_TO_MAKE: &str = "make one with: head -c 32 /dev/urandom | base64 > FIL
 pub struct Token(String);
 
 impl Token {
-    /// Reads a token file. A byte order mark, UTF-16, line ends of any kind, and blank space
-    /// around the token make no difference.
+    /// Reads a token file. A byte order mark, line ends of any kind, and blank space around the
+    /// token make no difference.
     pub fn read(path: &Path) -> Result<Self, Failure> {
         let mut bytes = Vec::new();
         File::open(path).and_then(|file| file.take(MAX_FILE + 1).read_to_end(&mut bytes)).map_err(
@@ -45,14 +46,14 @@ impl Token {
         if bytes.len() as u64 > MAX_FILE {
             return Err("is larger than 16 KiB");
         }
-        let text = decode(bytes).ok_or("is not text")?;
+        let (text, is_lossy) = text::decode(bytes)?;
         // 0x1a is the end-of-file mark that DOS tools append.
         let token = text.trim_matches(|c: char| c.is_whitespace() || "\u{feff}\x1a".contains(c));
         if token.is_empty() {
             Err("is empty")
         } else if token.contains(['\r', '\n']) {
             Err("has more than one line")
-        } else if token.contains(char::is_control) {
+        } else if is_lossy || token.contains(char::is_control) {
             Err("is not text")
         } else {
             Ok(Self(token.to_owned()))
@@ -103,17 +104,6 @@ pub(super) fn random<const N: usize>() -> [u8; N] {
     bytes
 }
 
-fn decode(bytes: &[u8]) -> Option<String> {
-    let unit: fn([u8; 2]) -> u16 = match bytes {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => u16::from_be_bytes,
-        _ => return String::from_utf8(bytes.to_vec()).ok(),
-    };
-    let (pairs, odd) = bytes.as_chunks();
-    let text = char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().ok();
-    text.filter(|_| odd.is_empty())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -123,7 +113,7 @@ mod tests {
         let wide = "\u{feff}s3cret/+=\r\n".encode_utf16();
         let little: Vec<u8> = wide.clone().flat_map(u16::to_le_bytes).collect();
         let big: Vec<u8> = wide.flat_map(u16::to_be_bytes).collect();
-        let files: [&[u8]; 9] = [
+        let files: [&[u8]; 8] = [
             b"s3cret/+=",
             b"s3cret/+=\n",
             b"s3cret/+=\r\n",
@@ -131,9 +121,9 @@ mod tests {
             b"\xef\xbb\xbfs3cret/+=\r\n",
             b"\n  s3cret/+=\t\n\n",
             &little,
-            &little[2..],
             &big,
         ];
+        assert!(Token::parse(&little[2..]).unwrap_err().contains("save it as UTF-8"));
         for file in files {
             assert_eq!(Token::parse(file).unwrap().reveal(), "s3cret/+=", "{file:?}");
         }

@@ -38,7 +38,7 @@ impl FromStr for Checksum {
 
     /// `sha256:HEX`, `SHA-256=HEX`, a bare `HEX`, or a whole line of `sha256sum`.
     fn from_str(text: &str) -> Result<Self, String> {
-        let text = text.trim_start_matches('\u{feff}').trim().to_ascii_lowercase();
+        let text = crate::base::text::decode(text.as_bytes())?.0.trim().to_ascii_lowercase();
         let word = text.split_whitespace().next().unwrap_or_default();
         let (name, rest) = match word.find([':', '=']) {
             Some(at) => (Some(text[..at].replace(['-', '_'], "")), &text[at + 1..]),

@@ -1,8 +1,9 @@
 //! `pagepass copy URL... DST`: downloads over HTTP and HTTPS.
 //!
-//! [`remote`] asks the server, [`transfer`] decides how to go on, [`ranges`] runs the connections
+//! [`remote`] asks the server, [`attempt`] decides how to go on, [`ranges`] runs the connections
 //! by a [`plan`], and [`body`] moves the bytes. The destination is the local copy's.
 
+mod attempt;
 mod body;
 mod checksum;
 mod plan;

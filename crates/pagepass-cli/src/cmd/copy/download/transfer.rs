@@ -1,27 +1,18 @@
-//! One download, from the first request to the file's name: in ranges if the server allows.
+//! What the connections of one download share.
 
-use std::fs::File;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::time::UNIX_EPOCH;
 
-use pagepass::{Method, Side};
-use rustix::fs::{FallocateFlags, FileType, Mode, OFlags, fallocate, openat};
-use rustix::io::Errno;
+use pagepass::Method;
 
-use super::body::Mover;
-use super::checksum::blake3_of;
-use super::ranges::Ranges;
-use super::remote::{Edition, Remote, Reply, Want};
-use super::setback::Setback;
-use super::{Args, NO_FOLDERS};
-use crate::cmd::copy::retry::{self, Retries};
-use crate::fs::transfer::data::{self, Engine};
-use crate::fs::transfer::entry::{Entry, FileId, Meta, Name};
-use crate::fs::transfer::fault::{Blame, Fault};
-use crate::fs::transfer::options::{Existing, Options};
-use crate::fs::transfer::report::{Count, Report, Way};
-use crate::fs::transfer::target::{Dir, Incoming, Slot};
+use super::Args;
+use super::remote::Remote;
+use crate::cmd::copy::retry;
+use crate::fs::transfer::data::Engine;
+use crate::fs::transfer::entry::Name;
+use crate::fs::transfer::options::Options;
+use crate::fs::transfer::report::{Report, Way};
+use crate::fs::transfer::target::Dir;
 
 pub struct Transfer<'a> {
     pub remote: Remote<'a>,
@@ -41,246 +32,17 @@ pub struct Transfer<'a> {
 }
 
 impl Transfer<'_> {
-    pub fn run(&self) -> Result<(), Fault> {
-        if self.is_settled_here()? {
-            return Ok(());
-        }
-        let mut retries = Retries::new(self.retry);
-        // The first request may be the only one that works, so it asks for what is missing.
-        let mut want = Want::From(self.dir.resumable_prefix(&self.name.to));
-        let mut has_changed = false;
-        loop {
-            let setback = match self.attempt(want).map_err(|setback| setback.retry(&mut retries)) {
-                Ok(()) => return Ok(()),
-                Err(Ok((pause, why))) => {
-                    self.notice(&why);
-                    std::thread::sleep(pause);
-                    continue;
-                }
-                Err(Err(setback)) => setback,
-            };
-            want = match (setback, want) {
-                (Setback::Final(fault), _) => return Err(fault),
-                (Setback::Changed | Setback::OtherMirror, _) if !has_changed => {
-                    self.notice("it has changed on the server; starting again");
-                    has_changed = true;
-                    Want::From(0)
-                }
-                (_, Want::From(1..)) => Want::From(0),
-                // A second change is more likely servers behind one name that disagree.
-                (_, Want::From(0)) => Want::Whole,
-                _ => return Err(Fault::source("download", "the server sends only a part")),
-            };
-        }
-    }
-
-    /// Does what needs no word from the server, and returns whether that was all.
-    fn is_settled_here(&self) -> Result<bool, Fault> {
-        let (options, entry) = (self.options, self.entry(None));
-        if let Some(checksum) = &self.args.checksum
-            && let Some((old, len)) = self.open_old()
-            && checksum.mismatch(&old, len).is_ok_and(|difference| difference.is_none())
-        {
-            let hash =
-                options.manifest.then(|| blake3_of(&old, len)).transpose().or_sink("read")?;
-            self.report.hashed(&self.dir.place, self.name, hash);
-            self.report.counts.add(Count::Verified, 1);
-            self.report.skipped(len);
-            return Ok(true);
-        }
-        let needs_date = options.existing == Existing::ReplaceOlder;
-        if options.existing == Existing::Keep || (options.dry_run && !needs_date) {
-            return Ok(self.admit(&entry)?.is_none());
-        }
-        Ok(false)
-    }
-
-    /// The regular file that the name leads to now, and its length.
-    fn open_old(&self) -> Option<(File, u64)> {
-        let (dir, name) = (self.dir.fd(), &self.name.to);
-        let meta = Meta::at(dir, name, true).ok().filter(|meta| meta.kind().is_file())?;
-        let file = openat(dir, name, OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()).ok()?;
-        Some((file.into(), meta.size))
-    }
-
-    /// `None` if nothing is to be written.
-    fn admit(&self, entry: &Entry) -> Result<Option<Slot>, Fault> {
-        match self.dir.admit(entry)? {
-            Some(slot) if slot.is_kept() && self.args.checksum.is_some() => {
-                let fault = Fault::sink("keep", "it does not have the checksum");
-                Err(fault.remedy("leave out -n and -u to replace it"))
-            }
-            Some(slot) if slot.is_kept() => {
-                data::Mover::default().keep(self.engine, slot).map(|()| None)
-            }
-            Some(slot) if self.options.dry_run => {
-                slot.pretend();
-                Ok(None)
-            }
-            slot => Ok(slot),
-        }
-    }
-
-    fn attempt(&self, want: Want<'_>) -> Result<(), Setback> {
-        let reply = self.remote.get(self.remote.url, want, None)?;
-        if self.options.recursive && reply.is_index(self.remote.url) {
-            return Err(Fault::source("download", "it is a web page, not a file")
-                .remedy(NO_FOLDERS)
-                .into());
-        }
-        // Ranges from several responses must be sure to make one file, or else be found out.
-        let edition = reply.edition.clone().filter(|edition| {
-            let can_join = edition.validator().is_some() || self.remote.is_checked;
-            matches!(want, Want::From(_)) && can_join && edition.len > 0 && reply.has_ranges()
-        });
-        if edition.is_none() && !reply.is_whole() {
-            return Err(Setback::NoRanges);
-        }
-        let entry = self.entry(Some(&reply));
-        let Some(slot) = self.admit(&entry)? else { return Ok(()) };
-        let sink = match (&edition, &self.args.checksum) {
-            // The checksum alone names the bytes, whichever mirror they come from.
-            (Some(_), Some(checksum)) => {
-                let source = Meta { id: id_of(&checksum.hex), modified: (0, 0), ..entry.meta };
-                slot.create_from(Some(&source), Some(&entry.meta))
-            }
-            _ => slot.create(edition.is_some()),
-        }?;
-        self.prepare(&sink, &reply)?;
-        let gaps = sink.missing();
-        // What an earlier run left was of another edition.
-        if gaps.first().zip(reply.range.as_ref()).is_some_and(|(gap, sent)| gap.start < sent.start)
-        {
-            return Err(Setback::NoRanges);
-        }
-        let missing: u64 = gaps.iter().map(|gap| gap.end - gap.start).sum();
-        self.may_be_mixed.store(missing < entry.meta.size, Relaxed);
-
-        let fetched = match &edition {
-            Some(edition) => Ranges::fetch(self, edition, &sink, reply).map(|()| edition.len),
-            None => self.fetch_whole(&sink, reply),
-        };
-        match fetched {
-            Ok(len) => self.publish(sink, len),
-            Err(Setback::Final(fault)) => {
-                if fault.side == Side::Source {
-                    // What has arrived stays, for the next run.
-                    self.dir.target.interrupt();
-                }
-                Err(fault.into())
-            }
-            Err(_) if sink.is_stream() && self.moved() != [0, 0] => {
-                let fault = Fault::source("download", "it broke off, and cannot go on from there");
-                Err(fault.remedy("download into a file, which can start again").into())
-            }
-            Err(setback) => Err(setback),
-        }
-    }
-
-    /// The file on the server as if it were one here, so that the local copy's rules apply to it.
-    /// Its id names the edition: what an earlier run fetched is kept only under the same.
-    fn entry(&self, reply: Option<&Reply>) -> Entry {
-        let edition = reply.and_then(|reply| reply.edition.as_ref());
-        // A signed URL differs from run to run, but a checksum names the same bytes.
-        let source = match &self.args.checksum {
-            Some(checksum) => checksum.hex.clone(),
-            None => self.remote.url.origin() + self.remote.url.target(),
-        };
-        let validator = edition.and_then(Edition::validator).unwrap_or_default();
-        let now = (UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as i64, 0);
-        // The date is part of what a resumed run must match, so it is made up only where it is used.
-        let is_used =
-            self.options.preserve.times || self.options.existing == Existing::ReplaceOlder;
-        let undated = if is_used { now } else { (0, 0) };
-        let me = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
-        let meta = Meta {
-            id: id_of(&format!("{source}\n{validator}")),
-            mode: FileType::RegularFile.as_raw_mode() | 0o666,
-            links: 1,
-            owner: me,
-            size: edition.map_or(0, |edition| edition.len),
-            accessed: now,
-            modified: reply.and_then(Reply::modified).unwrap_or(undated),
-            ..Meta::default()
-        };
-        Entry { name: self.name.clone(), meta, xattrs: Vec::new() }
-    }
-
-    fn prepare(&self, sink: &Incoming, reply: &Reply) -> Result<(), Fault> {
-        if reply.url.is_https() {
-            self.report.fell_back(Method::Splice, &"TLS is decrypted in user space");
-        }
-        if sink.is_stream() && self.options.hashes() {
-            let why = "it would take the bytes before they are hashed";
-            return Err(Fault::sink("write to", why).remedy("download into a file"));
-        }
-        // A full disk shows now, and ranges do not fragment the file.
-        let len = reply.edition.as_ref().filter(|_| !sink.is_stream()).map(|edition| edition.len);
-        match len.map(|len| fallocate(sink.fd(), FallocateFlags::KEEP_SIZE, 0, len)) {
-            Some(Err(errno @ (Errno::NOSPC | Errno::DQUOT | Errno::FBIG))) => {
-                Err(errno).or_sink("write")
-            }
-            _ => Ok(()),
-        }
-    }
-
-    fn fetch_whole(&self, sink: &Incoming, mut reply: Reply) -> Result<u64, Setback> {
-        let told = reply.edition.map(|edition| edition.len);
-        told.inspect(|&len| (self.announce)(len));
-        let (mut mover, mut len) = (Mover::new(self, sink), 0);
-        loop {
-            let (moved, result) = mover.pour(&mut reply.response, len, mover.slice());
-            len += moved;
-            result?;
-            match moved {
-                0 if told.is_some_and(|told| told != len) => return Err(Setback::NoRanges),
-                0 => return Ok(len),
-                _ => {}
-            }
-        }
-    }
-
-    fn publish(&self, sink: Incoming, len: u64) -> Result<(), Setback> {
-        let file = File::from(sink.fd().try_clone_to_owned().or_sink("read")?);
-        if let Some(checksum) = &self.args.checksum {
-            if let Some(difference) = checksum.mismatch(&file, len).or_sink("read")? {
-                if self.may_be_mixed.load(Relaxed) {
-                    self.notice("its parts do not add up to the checksum; starting again");
-                    return Err(Setback::NoRanges);
-                }
-                return Err(Fault::source("download", difference)
-                    .remedy("nothing was kept")
-                    .into());
-            }
-            self.report.counts.add(Count::Verified, 1);
-        }
-        let hash =
-            self.options.manifest.then(|| blake3_of(&file, len)).transpose().or_sink("read")?;
-        sink.publish(hash)?;
-        let [copied, spliced] = self.moved();
-        let method = if spliced > copied { Method::Splice } else { Method::ReadWrite };
-        self.report.counts.add_files(Way::By(method), 1);
-        Ok(())
-    }
-
     /// Sleeps as long as the rate limit asks.
     pub fn count(&self, method: Method, bytes: u64) {
         self.moved[usize::from(method == Method::Splice)].fetch_add(bytes, Relaxed);
         self.engine.moved(Way::By(method), bytes);
     }
 
-    fn moved(&self) -> [u64; 2] {
+    pub fn moved(&self) -> [u64; 2] {
         self.moved.each_ref().map(|moved| moved.load(Relaxed))
     }
 
     pub fn notice(&self, what: &str) {
         self.report.notice(format!("{}: {what}", self.remote.url));
     }
-}
-
-fn id_of(name: &str) -> FileId {
-    let hash = blake3::hash(name.as_bytes());
-    let word =
-        |at: usize| u64::from_le_bytes(*hash.as_bytes()[at..].first_chunk().expect("8 of 32"));
-    (word(0), word(8))
 }

@@ -104,7 +104,7 @@ fn add_rdma(
         Some(_) if streams.is_empty() => {
             Ok(Some(Refusal::Here("it is set up over the TCP streams, and there are none".into())))
         }
-        Some(_) => ring::equip(streams, role),
+        Some(_) => streams::equip(streams, role),
     }
 }
 

@@ -11,7 +11,6 @@ use std::time::Duration;
 
 use super::frames::{AGREED, FREED, PLACED, REFUSED, head};
 use super::link::expect;
-use super::streams::Stream;
 use crate::base::failure::reason;
 use crate::net::wire::{Connection, Error, Reader, Writer};
 use crate::sys::rdma::Pair;
@@ -44,22 +43,8 @@ pub enum Refusal {
     There(String),
 }
 
-/// Gives each stream a ring where both ends can, and returns the first reason why one could not.
-pub fn equip(streams: &mut [Stream], role: Role) -> Result<Option<Refusal>, Error> {
-    // The two ends list their streams in different orders, so none may wait for another.
-    std::thread::scope(|scope| {
-        let equip = |stream: &mut Stream| {
-            Ok(Ring::negotiate(&mut stream.connection, role)?.map(|ring| stream.ring = Some(ring)))
-        };
-        let threads: Vec<_> = streams.iter_mut().map(|s| scope.spawn(move || equip(s))).collect();
-        let results = threads.into_iter().map(|thread| thread.join().expect("it does not panic"));
-        let results: Vec<_> = results.collect::<Result<_, Error>>()?;
-        Ok(results.into_iter().find_map(Result::err))
-    })
-}
-
 impl Ring {
-    fn negotiate(stream: &mut Connection, role: Role) -> Result<Result<Self, Refusal>, Error> {
+    pub fn negotiate(stream: &mut Connection, role: Role) -> Result<Result<Self, Refusal>, Error> {
         let near = rustix::net::getsockname(&stream.writer).ok();
         let near = near.and_then(|name| SocketAddr::try_from(name).ok());
         let near = near.map_or(IpAddr::from(Ipv4Addr::UNSPECIFIED), |name| name.ip());

@@ -9,7 +9,7 @@ use rustix::net::{Shutdown, shutdown};
 
 use super::frames::{JOIN, Request};
 use super::link::expect;
-use super::ring::Ring;
+use super::ring::{Refusal, Ring, Role};
 use crate::net::wire::{Channel, Closer, Connection, Error, Job, Security, Settings, Token};
 
 /// A firewall that drops packets costs this much for each address that is tried.
@@ -24,6 +24,20 @@ pub struct Stream {
     pub closer: Closer,
     /// Carries the bytes in the stream's stead.
     pub ring: Option<Ring>,
+}
+
+/// Gives each stream a ring where both ends can, and returns the first reason why one could not.
+pub fn equip(streams: &mut [Stream], role: Role) -> Result<Option<Refusal>, Error> {
+    // The two ends list their streams in different orders, so none may wait for another.
+    std::thread::scope(|scope| {
+        let equip = |stream: &mut Stream| {
+            Ok(Ring::negotiate(&mut stream.connection, role)?.map(|ring| stream.ring = Some(ring)))
+        };
+        let threads: Vec<_> = streams.iter_mut().map(|s| scope.spawn(move || equip(s))).collect();
+        let results = threads.into_iter().map(|thread| thread.join().expect("it does not panic"));
+        let results: Vec<_> = results.collect::<Result<_, Error>>()?;
+        Ok(results.into_iter().find_map(Result::err))
+    })
 }
 
 pub fn settings(request: &Request, token: Token) -> Settings {

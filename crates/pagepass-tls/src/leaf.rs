@@ -1,23 +1,30 @@
-//! A server's own certificate that the user has named as trusted.
+//! A server's own certificate: one that we serve, or one that the user has named as trusted.
 //!
 //! Those that people make by hand are often of version 1, or have their name only in the subject.
-//! webpki reads neither, so this does. It never sees a certificate that is not the user's.
+//! webpki reads neither, and does not tell a certificate's dates. This never sees a certificate
+//! that is not the user's.
+
+use std::ops::Range;
+use std::time::SystemTime;
 
 use rustls::crypto::WebPkiSupportedAlgorithms;
 use rustls::pki_types::{ServerName, SubjectPublicKeyInfoDer};
 use rustls::{CertificateError, DigitallySignedStruct, Error};
 use yasna::models::ObjectIdentifier;
+use yasna::tags::TAG_UTCTIME;
 use yasna::{ASN1Result, BERReader, BERReaderSeq, Tag};
 
 const COMMON_NAME: &[u64] = &[2, 5, 4, 3];
 const SUBJECT_ALT_NAME: &[u64] = &[2, 5, 29, 17];
 
 /// The fields of RFC 5280, section 4.1, that matter here.
-pub(super) struct Leaf {
+pub(crate) struct Leaf {
+    pub validity: Range<SystemTime>,
     common_name: Option<String>,
-    key: SubjectPublicKeyInfoDer<'static>,
+    pub key: SubjectPublicKeyInfoDer<'static>,
     /// Then the common name does not count (RFC 6125, section 6.4.4).
     pub has_alt_names: bool,
+    pub has_extensions: bool,
 }
 
 impl Leaf {
@@ -37,10 +44,6 @@ impl Leaf {
         let wildcard = own.strip_prefix("*.").zip(parent);
         own.eq_ignore_ascii_case(&name)
             || wildcard.is_some_and(|(own, (_, parent))| own.eq_ignore_ascii_case(parent))
-    }
-
-    pub fn key(&self) -> &SubjectPublicKeyInfoDer<'static> {
-        &self.key
     }
 
     /// In TLS 1.2 a scheme does not name the curve, so each of its algorithms is tried.
@@ -64,11 +67,34 @@ impl Leaf {
 
 fn read_body(body: &mut BERReaderSeq<'_, '_>) -> ASN1Result<Leaf> {
     body.read_optional(|version| version.read_tagged(Tag::context(0), |number| number.read_u8()))?;
-    for _field in ["serialNumber", "signature", "issuer", "validity"] {
+    for _field in ["serialNumber", "signature", "issuer"] {
         body.next().read_der()?;
     }
+    let validity =
+        body.next().read_sequence(|pair| Ok(read_time(pair.next())?..read_time(pair.next())?))?;
+    let common_name = yasna::parse_der(&body.next().read_der()?, read_common_name).ok().flatten();
+    let key = body.next().read_der()?.into();
+    let mut kinds = Vec::new();
+    while let Some(field) = body.read_optional(|field| field.read_tagged_der())? {
+        if field.tag() == Tag::context(3) {
+            kinds = yasna::parse_der(field.value(), |all| all.collect_sequence_of(read_kind))?;
+        }
+    }
+    let has_alt_names = kinds.contains(&ObjectIdentifier::from_slice(SUBJECT_ALT_NAME));
+    Ok(Leaf { validity, common_name, key, has_alt_names, has_extensions: !kinds.is_empty() })
+}
+
+fn read_time(reader: BERReader<'_, '_>) -> ASN1Result<SystemTime> {
+    if reader.lookahead_tag()? == TAG_UTCTIME {
+        Ok((*reader.read_utctime()?.datetime()).into())
+    } else {
+        Ok((*reader.read_generalized_time()?.datetime()).into())
+    }
+}
+
+fn read_common_name(subject: BERReader<'_, '_>) -> ASN1Result<Option<String>> {
     let mut common_name = None;
-    body.next().read_sequence_of(|part| {
+    subject.read_sequence_of(|part| {
         part.read_set_of(|attribute| {
             attribute.read_sequence(|pair| {
                 let (kind, value) = (pair.next().read_oid()?, pair.next().read_tagged_der()?);
@@ -79,15 +105,7 @@ fn read_body(body: &mut BERReaderSeq<'_, '_>) -> ASN1Result<Leaf> {
             })
         })
     })?;
-    let key = body.next().read_der()?.into();
-    let mut has_alt_names = false;
-    while let Some(field) = body.read_optional(|field| field.read_tagged_der())? {
-        if field.tag() == Tag::context(3) {
-            let kinds = yasna::parse_der(field.value(), |all| all.collect_sequence_of(read_kind))?;
-            has_alt_names = kinds.contains(&ObjectIdentifier::from_slice(SUBJECT_ALT_NAME));
-        }
-    }
-    Ok(Leaf { common_name, key, has_alt_names })
+    Ok(common_name)
 }
 
 fn read_kind(extension: BERReader<'_, '_>) -> ASN1Result<ObjectIdentifier> {
