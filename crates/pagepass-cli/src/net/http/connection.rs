@@ -23,24 +23,24 @@ pub struct Connection {
     stream: Stream<TcpStream>,
     /// Read ahead, and not consumed yet.
     pub(super) ahead: Vec<u8>,
-    patience: Duration,
+    timeout: Duration,
 }
 
 impl Connection {
-    pub(super) fn open(url: &Url, patience: Duration) -> io::Result<Self> {
+    pub(super) fn open(url: &Url, timeout: Duration) -> io::Result<Self> {
         let addresses = crate::net::look_up(url.host(), url.port()).map_err(|error| {
             let why = error.to_string();
             let why = why.rsplit(": ").next().unwrap_or_default().to_lowercase();
             let message = format!("{} does not resolve: {why}", url.host());
             io::Error::new(io::ErrorKind::NotFound, message)
         })?;
-        let socket = connect(addresses.collect(), patience).map_err(|error| {
+        let socket = connect(addresses.collect(), timeout).map_err(|error| {
             io::Error::new(error.kind(), format!("{}: {}", url.host_and_port(), reason(&error)))
         })?;
         socket.set_nodelay(true)?;
-        socket.set_read_timeout(Some(patience))?;
-        socket.set_write_timeout(Some(patience))?;
-        Ok(Self { url: url.clone(), stream: Stream::plain(socket), ahead: Vec::new(), patience })
+        socket.set_read_timeout(Some(timeout))?;
+        socket.set_write_timeout(Some(timeout))?;
+        Ok(Self { url: url.clone(), stream: Stream::plain(socket), ahead: Vec::new(), timeout })
     }
 
     pub(super) fn secure(&mut self, client: &Client) -> io::Result<()> {
@@ -86,7 +86,7 @@ impl Connection {
         if error.kind() != io::ErrorKind::WouldBlock {
             return error;
         }
-        let message = format!("the server was silent for {:?}", self.patience);
+        let message = format!("the server was silent for {:?}", self.timeout);
         io::Error::new(io::ErrorKind::TimedOut, message)
     }
 }
@@ -103,19 +103,19 @@ impl Read for Connection {
 }
 
 /// Tries each address briefly, then waits for the first that was only slow.
-fn connect(addresses: Vec<SocketAddr>, patience: Duration) -> io::Result<TcpStream> {
+fn connect(addresses: Vec<SocketAddr>, timeout: Duration) -> io::Result<TcpStream> {
     let (mut slow, mut failure) = (None, io::ErrorKind::AddrNotAvailable.into());
     for address in &addresses {
-        let limit = if addresses.len() == 1 { patience } else { FIRST_TRY.min(patience) };
+        let limit = if addresses.len() == 1 { timeout } else { FIRST_TRY.min(timeout) };
         match TcpStream::connect_timeout(address, limit) {
             Ok(socket) => return Ok(socket),
-            Err(error) if error.kind() == io::ErrorKind::TimedOut && limit < patience => {
+            Err(error) if error.kind() == io::ErrorKind::TimedOut && limit < timeout => {
                 slow.get_or_insert(address);
             }
             Err(error) => failure = error,
         }
     }
-    slow.map_or(Err(failure), |address| TcpStream::connect_timeout(address, patience))
+    slow.map_or(Err(failure), |address| TcpStream::connect_timeout(address, timeout))
 }
 
 pub(super) fn hung_up() -> io::Error {

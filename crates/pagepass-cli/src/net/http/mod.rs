@@ -28,7 +28,7 @@ pub struct Agent {
     tls: OnceLock<Result<Client, String>>,
     proxies: Proxies,
     /// How long a server may be silent.
-    patience: Duration,
+    timeout: Duration,
 }
 
 pub struct Request<'a> {
@@ -41,9 +41,9 @@ pub struct Request<'a> {
 
 impl Agent {
     /// Without `tls`, it trusts the system's authorities. It uses the environment's proxies.
-    pub fn new(tls: Option<Client>, patience: Duration) -> Self {
+    pub fn new(tls: Option<Client>, timeout: Duration) -> Self {
         let tls = tls.map_or_else(OnceLock::new, |client| Ok(client).into());
-        Self { tls, proxies: Proxies::new(|name| std::env::var(name).ok()), patience }
+        Self { tls, proxies: Proxies::new(|name| std::env::var(name).ok()), timeout }
     }
 
     /// Returns once the head of the response is here. `idle` is used if it leads to the same
@@ -85,7 +85,7 @@ impl Agent {
 
     fn connect(&self, url: &Url) -> io::Result<Connection> {
         let proxy = self.proxies.find(url)?;
-        let mut connection = Connection::open(proxy.unwrap_or(url), self.patience)?;
+        let mut connection = Connection::open(proxy.unwrap_or(url), self.timeout)?;
         connection.url = url.clone();
         if !url.is_https() {
             return Ok(connection);

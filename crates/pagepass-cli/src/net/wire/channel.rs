@@ -150,7 +150,7 @@ impl End {
     }
 
     /// Repeats `call` until it does not end in `WouldBlock`, waiting for up to `timeout` each time.
-    pub fn patiently<T>(
+    pub fn when_ready<T>(
         &self,
         ready: PollFlags,
         timeout: Option<Duration>,

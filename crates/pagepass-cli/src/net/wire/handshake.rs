@@ -71,37 +71,37 @@ impl Settings {
 
     /// The handshake of the end that speaks first.
     pub fn connect(&self, channel: Channel) -> Result<Connection, Error> {
-        let mut link = Link::new(channel, self);
+        let mut handshake = Handshake::new(channel, self);
         let ours = hello(self.job as u8, self.security as u8);
         // A peer that is gone already may have left words that say why.
-        let sent = link.write(&ours);
-        let theirs = link.read_hello()?;
+        let sent = handshake.write(&ours);
+        let theirs = handshake.read_hello()?;
         sent?;
         verdict(theirs[10])?;
         if self.security == Security::Tls {
-            link.start_tls(CLIENT.connect(TLS_NAME)?, self)?;
+            handshake.start_tls(CLIENT.connect(TLS_NAME)?, self)?;
         }
-        let (our_proof, their_proof) = link.proofs(&self.token, &ours, &theirs)?;
-        link.write(our_proof.as_bytes())?;
-        verdict(link.read::<1>()?[0])?;
-        if their_proof != link.read::<32>()? {
+        let (our_proof, their_proof) = handshake.proofs(&self.token, &ours, &theirs)?;
+        handshake.write(our_proof.as_bytes())?;
+        verdict(handshake.read::<1>()?[0])?;
+        if their_proof != handshake.read::<32>()? {
             return Err(Error::WrongToken);
         }
-        link.finish(self)
+        handshake.finish(self)
     }
 
     /// The handshake of the end that answers. A peer learns nothing that depends on the token
     /// before it has proved to know it.
     pub fn accept(&self, channel: Channel) -> Result<Connection, Error> {
-        let mut link = Link::new(channel, self);
-        let theirs = match link.read_hello() {
+        let mut handshake = Handshake::new(channel, self);
+        let theirs = match handshake.read_hello() {
             Err(error @ Error::OtherVersion(_)) => {
-                link.refuse(&hello(OTHER_VERSION, 0));
+                handshake.refuse(&hello(OTHER_VERSION, 0));
                 return Err(error);
             }
             // So that `follow --raw` can tell that its lines were not taken.
             Err(error @ Error::NotPagepass(_)) if self.job == Job::Follow => {
-                link.refuse(&hello(OTHER_JOB, 0));
+                handshake.refuse(&hello(OTHER_JOB, 0));
                 return Err(error);
             }
             other => other?,
@@ -113,19 +113,19 @@ impl Settings {
             _ => ACCEPTED,
         };
         let ours = hello(answer, 0);
-        link.write(&ours)?;
+        handshake.write(&ours)?;
         verdict(answer)?;
         if is_tls {
             let server = SERVER.as_ref().map_err(|error| io::Error::other(error.clone()))?;
-            link.start_tls(server.accept()?, self)?;
+            handshake.start_tls(server.accept()?, self)?;
         }
-        let (their_proof, our_proof) = link.proofs(&self.token, &theirs, &ours)?;
-        if their_proof != link.read::<32>()? {
-            link.refuse(&[WRONG_TOKEN]);
+        let (their_proof, our_proof) = handshake.proofs(&self.token, &theirs, &ours)?;
+        if their_proof != handshake.read::<32>()? {
+            handshake.refuse(&[WRONG_TOKEN]);
             return Err(Error::WrongToken);
         }
-        link.write(&[&[ACCEPTED], &our_proof.as_bytes()[..]].concat())?;
-        link.finish(self)
+        handshake.write(&[&[ACCEPTED], &our_proof.as_bytes()[..]].concat())?;
+        handshake.finish(self)
     }
 }
 
@@ -144,14 +144,17 @@ fn verdict(answer: u8) -> Result<(), Error> {
 }
 
 /// A channel during the handshake. It reads no byte more than it is asked for.
-struct Link {
+struct Handshake {
     stream: Stream<Channel>,
     deadline: Option<Instant>,
 }
 
-impl Link {
+impl Handshake {
     fn new(channel: Channel, settings: &Settings) -> Self {
-        Self { stream: Stream::plain(channel), deadline: settings.timeout.map(|time| Instant::now() + time) }
+        Self {
+            stream: Stream::plain(channel),
+            deadline: settings.timeout.map(|time| Instant::now() + time),
+        }
     }
 
     fn time_left(&self) -> Option<Duration> {
@@ -160,7 +163,7 @@ impl Link {
 
     fn read_some(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let input = self.stream.socket.input.clone();
-        input.patiently(PollFlags::IN, self.time_left(), |_| self.stream.read(buffer))
+        input.when_ready(PollFlags::IN, self.time_left(), |_| self.stream.read(buffer))
     }
 
     fn read<const N: usize>(&mut self) -> Result<[u8; N], Error> {
@@ -194,7 +197,7 @@ impl Link {
 
     fn write(&mut self, mut bytes: &[u8]) -> io::Result<()> {
         let output = self.stream.socket.output.clone();
-        output.patiently(PollFlags::OUT, self.time_left(), |_| {
+        output.when_ready(PollFlags::OUT, self.time_left(), |_| {
             while !bytes.is_empty() {
                 bytes = &bytes[self.stream.write(bytes)?..];
             }

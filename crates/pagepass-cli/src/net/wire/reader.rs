@@ -54,7 +54,7 @@ struct Input {
 impl Input {
     /// Reads at least one byte.
     fn read(&mut self, buffer: &mut [u8]) -> Result<usize, Error> {
-        let read = self.end.patiently(PollFlags::IN, self.timeout, |fd| match &mut self.tls {
+        let read = self.end.when_ready(PollFlags::IN, self.timeout, |fd| match &mut self.tls {
             Some(tls) => tls.read(fd, buffer),
             None => Ok(rustix::io::read(fd, &mut *buffer)?),
         });
@@ -200,7 +200,7 @@ impl Reader {
     fn splice(&mut self, file: BorrowedFd, offset: u64) -> Result<bool, Error> {
         let (mut pump, end) = (Pump::starting_at(Method::Splice), &self.input.end);
         pump.set_len(self.remaining).set_offset(offset);
-        let result = end.patiently(PollFlags::IN, self.input.timeout, |fd| {
+        let result = end.when_ready(PollFlags::IN, self.input.timeout, |fd| {
             match pump.run(fd, file, u64::MAX) {
                 Ok(progress) if progress.stop != pagepass::Stop::Done => Err(Errno::AGAIN.into()),
                 other => Ok(other),

@@ -129,7 +129,7 @@ impl Writer {
     pub fn close(&mut self) -> Result<(), Error> {
         self.flush()?;
         if let Some(tls) = &mut self.tls {
-            self.end.patiently(PollFlags::OUT, self.timeout, |fd| tls.close(fd))?;
+            self.end.when_ready(PollFlags::OUT, self.timeout, |fd| tls.close(fd))?;
         }
         let _ = shutdown(&self.end, Shutdown::Write);
         Ok(())
@@ -172,7 +172,7 @@ impl Writer {
             Payload::File { file, offset, len } => queue.push_file(file, offset, len),
         }
         let payload_len = queue.len() - self.batch.len() as u64;
-        let result = self.end.patiently(PollFlags::OUT, self.timeout, |fd| {
+        let result = self.end.when_ready(PollFlags::OUT, self.timeout, |fd| {
             let sent = match &mut self.tls {
                 Some(tls) => tls.flush(fd, &mut queue, u64::MAX),
                 None => queue.send(fd, u64::MAX),

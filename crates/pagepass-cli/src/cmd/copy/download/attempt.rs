@@ -8,13 +8,13 @@ use pagepass::{Method, Side};
 use rustix::fs::{FallocateFlags, FileType, Mode, OFlags, fallocate, openat};
 use rustix::io::Errno;
 
+use super::NO_FOLDERS;
 use super::body::Mover;
 use super::checksum::blake3_of;
+use super::error::DownloadError;
 use super::ranges::Ranges;
-use super::remote::{Edition, Reply, Want};
-use super::setback::Setback;
+use super::remote::{Reply, Version, Want};
 use super::transfer::Transfer;
-use super::NO_FOLDERS;
 use crate::cmd::copy::retry::Retries;
 use crate::fs::transfer::data;
 use crate::fs::transfer::entry::{Entry, FileId, Meta};
@@ -33,18 +33,18 @@ impl Transfer<'_> {
         let mut want = Want::From(self.dir.resumable_prefix(&self.name.to));
         let mut has_changed = false;
         loop {
-            let setback = match self.attempt(want).map_err(|setback| setback.retry(&mut retries)) {
+            let err = match self.attempt(want).map_err(|err| err.retry(&mut retries)) {
                 Ok(()) => return Ok(()),
                 Err(Ok((pause, why))) => {
                     self.notice(&why);
                     std::thread::sleep(pause);
                     continue;
                 }
-                Err(Err(setback)) => setback,
+                Err(Err(err)) => err,
             };
-            want = match (setback, want) {
-                (Setback::Final(fault), _) => return Err(fault),
-                (Setback::Changed | Setback::OtherMirror, _) if !has_changed => {
+            want = match (err, want) {
+                (DownloadError::Fatal(fault), _) => return Err(fault),
+                (DownloadError::Changed | DownloadError::OtherMirror, _) if !has_changed => {
                     self.notice("it has changed on the server; starting again");
                     has_changed = true;
                     Want::From(0)
@@ -104,7 +104,7 @@ impl Transfer<'_> {
         }
     }
 
-    fn attempt(&self, want: Want<'_>) -> Result<(), Setback> {
+    fn attempt(&self, want: Want<'_>) -> Result<(), DownloadError> {
         let reply = self.remote.get(self.remote.url, want, None)?;
         if self.options.recursive && reply.is_index(self.remote.url) {
             return Err(Fault::source("download", "it is a web page, not a file")
@@ -112,40 +112,40 @@ impl Transfer<'_> {
                 .into());
         }
         // Ranges from several responses must be sure to make one file, or else be found out.
-        let edition = reply.edition.clone().filter(|edition| {
-            let can_join = edition.validator().is_some() || self.remote.is_checked;
-            matches!(want, Want::From(_)) && can_join && edition.len > 0 && reply.has_ranges()
+        let version = reply.version.clone().filter(|version| {
+            let can_join = version.validator().is_some() || self.remote.is_checked;
+            matches!(want, Want::From(_)) && can_join && version.len > 0 && reply.has_ranges()
         });
-        if edition.is_none() && !reply.is_whole() {
-            return Err(Setback::NoRanges);
+        if version.is_none() && !reply.is_whole() {
+            return Err(DownloadError::NoRanges);
         }
         let entry = self.entry(Some(&reply));
         let Some(slot) = self.admit(&entry)? else { return Ok(()) };
-        let sink = match (&edition, &self.args.checksum) {
+        let sink = match (&version, &self.args.checksum) {
             // The checksum alone names the bytes, whichever mirror they come from.
             (Some(_), Some(checksum)) => {
                 let source = Meta { id: id_of(&checksum.hex), modified: (0, 0), ..entry.meta };
                 slot.create_from(Some(&source), Some(&entry.meta))
             }
-            _ => slot.create(edition.is_some()),
+            _ => slot.create(version.is_some()),
         }?;
         self.prepare(&sink, &reply)?;
         let gaps = sink.missing();
-        // What an earlier run left was of another edition.
+        // What an earlier run left was of another version.
         if gaps.first().zip(reply.range.as_ref()).is_some_and(|(gap, sent)| gap.start < sent.start)
         {
-            return Err(Setback::NoRanges);
+            return Err(DownloadError::NoRanges);
         }
         let missing: u64 = gaps.iter().map(|gap| gap.end - gap.start).sum();
         self.may_be_mixed.store(missing < entry.meta.size, Relaxed);
 
-        let fetched = match &edition {
-            Some(edition) => Ranges::fetch(self, edition, &sink, reply).map(|()| edition.len),
+        let fetched = match &version {
+            Some(version) => Ranges::fetch(self, version, &sink, reply).map(|()| version.len),
             None => self.fetch_whole(&sink, reply),
         };
         match fetched {
             Ok(len) => self.publish(sink, len),
-            Err(Setback::Final(fault)) => {
+            Err(DownloadError::Fatal(fault)) => {
                 if fault.side == Side::Source {
                     // What has arrived stays, for the next run.
                     self.dir.target.interrupt();
@@ -156,20 +156,20 @@ impl Transfer<'_> {
                 let fault = Fault::source("download", "it broke off, and cannot go on from there");
                 Err(fault.remedy("download into a file, which can start again").into())
             }
-            Err(setback) => Err(setback),
+            Err(err) => Err(err),
         }
     }
 
     /// The file on the server as if it were one here, so that the local copy's rules apply to it.
-    /// Its id names the edition: what an earlier run fetched is kept only under the same.
+    /// Its id names the version: what an earlier run fetched is kept only under the same.
     fn entry(&self, reply: Option<&Reply>) -> Entry {
-        let edition = reply.and_then(|reply| reply.edition.as_ref());
+        let version = reply.and_then(|reply| reply.version.as_ref());
         // A signed URL differs from run to run, but a checksum names the same bytes.
         let source = match &self.args.checksum {
             Some(checksum) => checksum.hex.clone(),
             None => self.remote.url.origin() + self.remote.url.target(),
         };
-        let validator = edition.and_then(Edition::validator).unwrap_or_default();
+        let validator = version.and_then(Version::validator).unwrap_or_default();
         let now = (UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as i64, 0);
         // The date is part of what a resumed run must match, so it is made up only where it is used.
         let is_used =
@@ -181,7 +181,7 @@ impl Transfer<'_> {
             mode: FileType::RegularFile.as_raw_mode() | 0o666,
             links: 1,
             owner: me,
-            size: edition.map_or(0, |edition| edition.len),
+            size: version.map_or(0, |version| version.len),
             accessed: now,
             modified: reply.and_then(Reply::modified).unwrap_or(undated),
             ..Meta::default()
@@ -198,7 +198,7 @@ impl Transfer<'_> {
             return Err(Fault::sink("write to", why).remedy("download into a file"));
         }
         // A full disk shows now, and ranges do not fragment the file.
-        let len = reply.edition.as_ref().filter(|_| !sink.is_stream()).map(|edition| edition.len);
+        let len = reply.version.as_ref().filter(|_| !sink.is_stream()).map(|version| version.len);
         match len.map(|len| fallocate(sink.fd(), FallocateFlags::KEEP_SIZE, 0, len)) {
             Some(Err(errno @ (Errno::NOSPC | Errno::DQUOT | Errno::FBIG))) => {
                 Err(errno).or_sink("write")
@@ -207,29 +207,29 @@ impl Transfer<'_> {
         }
     }
 
-    fn fetch_whole(&self, sink: &Incoming, mut reply: Reply) -> Result<u64, Setback> {
-        let told = reply.edition.map(|edition| edition.len);
+    fn fetch_whole(&self, sink: &Incoming, mut reply: Reply) -> Result<u64, DownloadError> {
+        let told = reply.version.map(|version| version.len);
         told.inspect(|&len| (self.announce)(len));
         let (mut mover, mut len) = (Mover::new(self, sink), 0);
         loop {
-            let (moved, result) = mover.pour(&mut reply.response, len, mover.slice());
+            let (moved, result) = mover.move_range(&mut reply.response, len, mover.slice());
             len += moved;
             result?;
             match moved {
-                0 if told.is_some_and(|told| told != len) => return Err(Setback::NoRanges),
+                0 if told.is_some_and(|told| told != len) => return Err(DownloadError::NoRanges),
                 0 => return Ok(len),
                 _ => {}
             }
         }
     }
 
-    fn publish(&self, sink: Incoming, len: u64) -> Result<(), Setback> {
+    fn publish(&self, sink: Incoming, len: u64) -> Result<(), DownloadError> {
         let file = File::from(sink.fd().try_clone_to_owned().or_sink("read")?);
         if let Some(checksum) = &self.args.checksum {
             if let Some(difference) = checksum.mismatch(&file, len).or_sink("read")? {
                 if self.may_be_mixed.load(Relaxed) {
                     self.notice("its parts do not add up to the checksum; starting again");
-                    return Err(Setback::NoRanges);
+                    return Err(DownloadError::NoRanges);
                 }
                 return Err(Fault::source("download", difference)
                     .remedy("nothing was kept")

@@ -7,7 +7,7 @@ use pagepass::internal::Buffer;
 use pagepass::relay::Pump;
 use pagepass::{Method, Side};
 
-use super::setback::Setback;
+use super::error::DownloadError;
 use super::transfer::Transfer;
 use crate::fs::transfer::fault::Fault;
 use crate::fs::transfer::target::Incoming;
@@ -41,12 +41,12 @@ impl<'a> Mover<'a> {
 
     /// Moves `len` bytes to `offset`, or fewer if the body ends. Returns how many are in the sink,
     /// even if it then failed.
-    pub fn pour(
+    pub fn move_range(
         &mut self,
         response: &mut Response,
         offset: u64,
         len: u64,
-    ) -> (u64, Result<(), Setback>) {
+    ) -> (u64, Result<(), DownloadError>) {
         let (start, mut moved) = (Instant::now(), 0);
         let result = loop {
             let before = moved;
@@ -64,7 +64,7 @@ impl<'a> Mover<'a> {
     }
 
     /// Reads and drops up to `len` bytes, and returns how many.
-    pub fn skip(&self, response: &mut Response, len: u64) -> Result<u64, Setback> {
+    pub fn skip(&self, response: &mut Response, len: u64) -> Result<u64, DownloadError> {
         let room = len.min(self.slice()).min(Buffer::SIZE as u64) as usize;
         let len = response.read(&mut Buffer::take()[..room]).map_err(broken)? as u64;
         self.transfer.engine.throttle(len);
@@ -77,7 +77,7 @@ impl<'a> Mover<'a> {
         offset: u64,
         len: u64,
         moved: &mut u64,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), DownloadError> {
         let (method, timeout) = (self.transfer.options.method, self.transfer.retry.stall_timeout);
         let len = len.min(MAX_STEP);
         let spliceable = response.spliceable().filter(|&(_, span)| {
@@ -109,7 +109,7 @@ impl<'a> Mover<'a> {
         }
     }
 
-    fn copy(&self, response: &mut Response, offset: u64, len: u64) -> Result<u64, Setback> {
+    fn copy(&self, response: &mut Response, offset: u64, len: u64) -> Result<u64, DownloadError> {
         let mut buffer = Buffer::take();
         let room = len.min(Buffer::SIZE as u64) as usize;
         let len = response.read(&mut buffer[..room]).map_err(broken)?;
@@ -121,10 +121,10 @@ impl<'a> Mover<'a> {
     }
 }
 
-fn broken(error: io::Error) -> Setback {
-    Setback::Passing(error)
+fn broken(error: io::Error) -> DownloadError {
+    DownloadError::Transient(error)
 }
 
-fn unwritable(error: io::Error) -> Setback {
+fn unwritable(error: io::Error) -> DownloadError {
     Fault::new(Side::Sink, "write", error).into()
 }

@@ -6,10 +6,10 @@
 mod attempt;
 mod body;
 mod checksum;
+mod error;
 mod plan;
 mod ranges;
 mod remote;
-mod setback;
 mod transfer;
 
 use std::collections::HashMap;

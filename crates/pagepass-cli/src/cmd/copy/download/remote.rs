@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use pagepass_http::field;
 
-use super::setback::Setback;
+use super::error::DownloadError;
 use crate::fs::transfer::entry::Time;
 use crate::fs::transfer::fault::Fault;
 use crate::net::http::{Agent, Connection, Cookies, Request, Response, Url};
@@ -29,7 +29,7 @@ pub struct Remote<'a> {
 
 /// One state of the file on the server. Ranges may be joined only within one.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Edition {
+pub struct Version {
     pub len: u64,
     etag: Option<String>,
     modified: Option<String>,
@@ -43,7 +43,7 @@ pub struct Reply {
     /// The bytes that it brings. `None` is the whole file, of a length that is not told.
     pub range: Option<Range<u64>>,
     /// Known if the length is.
-    pub edition: Option<Edition>,
+    pub version: Option<Version>,
 }
 
 /// Which bytes to ask for.
@@ -52,8 +52,8 @@ pub enum Want<'a> {
     Whole,
     /// All from this offset on, as a range, which shows whether the server has ranges.
     From(u64),
-    /// These of that edition, or else the whole of the present one.
-    Part(&'a Range<u64>, &'a Edition),
+    /// These of that version, or else the whole of the present one.
+    Part(&'a Range<u64>, &'a Version),
 }
 
 impl Remote<'_> {
@@ -63,12 +63,12 @@ impl Remote<'_> {
         start: &Url,
         want: Want<'_>,
         mut idle: Option<Connection>,
-    ) -> Result<Reply, Setback> {
+    ) -> Result<Reply, DownloadError> {
         let mut url = start.clone();
         for _ in 0..=MAX_REDIRECTS {
             let response = self.request(&url, want, idle.take());
-            let response =
-                response.map_err(|e| Setback::of_request(e, self.has_answered.load(Relaxed)))?;
+            let response = response
+                .map_err(|e| DownloadError::of_request(e, self.has_answered.load(Relaxed)))?;
             self.has_answered.store(true, Relaxed);
             self.cookies.lock().unwrap().store(&url, &response);
             let location = response.bytes("Location");
@@ -94,10 +94,10 @@ impl Remote<'_> {
         };
         let mut fields = vec![("Accept-Encoding", "identity")];
         fields.extend(range.as_deref().map(|range| ("Range", range)));
-        if let Want::Part(_, edition) = want
+        if let Want::Part(_, version) = want
             && !self.is_checked
         {
-            fields.extend(edition.if_range().map(|validator| ("If-Range", validator)));
+            fields.extend(version.if_range().map(|validator| ("If-Range", validator)));
         }
         let is_trusted = url.may_get_secrets_of(self.url);
         let given =
@@ -124,21 +124,21 @@ impl Remote<'_> {
 }
 
 impl Reply {
-    fn new(response: Response, url: Url, want: Want<'_>) -> Result<Self, Setback> {
+    fn new(response: Response, url: Url, want: Want<'_>) -> Result<Self, DownloadError> {
         if let Some(busy) = response.busy("the server") {
-            return Err(Setback::Passing(io::Error::other(busy)));
+            return Err(DownloadError::Transient(io::Error::other(busy)));
         }
         let answered = || format!("the server answered {}", response.status_line());
         let (range, len) = match response.status {
             200 | 203 => (response.remaining().map(|len| 0..len), response.remaining()),
             206 => {
-                let (range, len) = content_range(&response).ok_or(Setback::NoRanges)?;
+                let (range, len) = content_range(&response).ok_or(DownloadError::NoRanges)?;
                 (Some(range), Some(len))
             }
-            416 => return Err(Setback::NoRanges),
+            416 => return Err(DownloadError::NoRanges),
             // Some servers and filters refuse any request that has a range.
             400 | 403 | 405 | 406 | 501 if matches!(want, Want::From(_)) => {
-                return Err(Setback::NoRanges);
+                return Err(DownloadError::NoRanges);
             }
             401 => {
                 let remedy = "give credentials in the URL, or with --header";
@@ -146,8 +146,8 @@ impl Reply {
             }
             _ => return Err(refusal(answered()).into()),
         };
-        let edition = len.map(|len| Edition::new(len, &response));
-        Ok(Self { response, url, range, edition })
+        let version = len.map(|len| Version::new(len, &response));
+        Ok(Self { response, url, range, version })
     }
 
     /// Whether the server has shown or said that it sends ranges.
@@ -158,16 +158,22 @@ impl Reply {
     }
 
     pub fn is_whole(&self) -> bool {
-        self.range == self.edition.as_ref().map(|edition| 0..edition.len)
+        self.range == self.version.as_ref().map(|version| 0..version.len)
     }
 
-    /// The bytes of `edition` that this brings. `If-Range` is not relied on, since some servers
+    /// The bytes of `version` that this brings. `If-Range` is not relied on, since some servers
     /// ignore it. If a checksum will judge the result, any file of the right length may be tried.
-    pub fn range_of(&self, edition: &Edition, is_checked: bool) -> Result<Range<u64>, Setback> {
-        match (&self.edition, &self.range) {
-            (Some(found), _) if found.len != edition.len => Err(Setback::Changed),
-            (Some(found), _) if !is_checked && !edition.is_same_as(found) => Err(Setback::Changed),
-            (_, range) => range.clone().ok_or(Setback::NoRanges),
+    pub fn range_of(
+        &self,
+        version: &Version,
+        is_checked: bool,
+    ) -> Result<Range<u64>, DownloadError> {
+        match (&self.version, &self.range) {
+            (Some(found), _) if found.len != version.len => Err(DownloadError::Changed),
+            (Some(found), _) if !is_checked && !version.is_same_as(found) => {
+                Err(DownloadError::Changed)
+            }
+            (_, range) => range.clone().ok_or(DownloadError::NoRanges),
         }
     }
 
@@ -185,7 +191,7 @@ impl Reply {
     }
 }
 
-impl Edition {
+impl Version {
     fn new(len: u64, response: &Response) -> Self {
         let etag = response.field("ETag");
         // A file from this very second may change again and keep its date (RFC 9110, 8.8.2.2).
@@ -196,7 +202,7 @@ impl Edition {
         Self { len, etag: etag.map(Into::into), modified: modified.map(Into::into) }
     }
 
-    /// What tells this edition from others of its length.
+    /// What tells this version from others of its length.
     pub fn validator(&self) -> Option<&str> {
         self.strong_etag().or(self.modified.as_deref())
     }

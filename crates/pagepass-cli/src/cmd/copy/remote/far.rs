@@ -7,10 +7,10 @@ use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use super::address::Direction;
-use super::frames::{self, Landed, READY, Request, SETUP, START, TOTAL};
-use super::link::{Link, expect};
+use super::frames::{self, Destination, READY, Request, SETUP, START, TOTAL};
 use super::ring::Role;
-use super::streams::{self, Door, Stream};
+use super::session::{Session, expect};
+use super::streams::{self, DataListener, Stream};
 use super::{Connections, add_rdma, control_settings, limit_silence, receive, send};
 use crate::base::failure::{Failure, reason};
 use crate::fs::transfer::data::Engine;
@@ -38,7 +38,7 @@ pub fn run() -> Result<(), Failure> {
     let closer = channel.closer();
     let mut control = control_settings(None).accept(channel).map_err(lost)?;
     let setup = expect(&mut control.reader, SETUP).and_then(|bytes| Ok(frames::get_setup(bytes)?));
-    let (request, operands, mut landed) = setup.map_err(lost)?;
+    let (request, operands, mut resolved) = setup.map_err(lost)?;
     if request.version != frames::VERSION {
         control.abort(frames::OTHER_VERSION);
         return Ok(());
@@ -57,8 +57,8 @@ pub fn run() -> Result<(), Failure> {
             return Ok(());
         }
     };
-    landed = landing.as_ref().map_or(landed, Landed::of);
-    let mut streams = await_streams(&mut control, &request, &landed).map_err(lost)?;
+    resolved = landing.as_ref().map_or(resolved, Destination::of);
+    let mut streams = await_streams(&mut control, &request, &resolved).map_err(lost)?;
     let role = if landing.is_some() { Role::Receiver } else { Role::Sender };
     let refusal = add_rdma(&mut streams, &request, role).map_err(lost)?;
     if refusal.is_some() && request.rdma == Some(When::Always) {
@@ -67,22 +67,22 @@ pub fn run() -> Result<(), Failure> {
     }
 
     limit_silence(&mut control, role, stall_timeout);
-    let link = Link::new(control.writer, closer, None);
-    let connections = Connections::new(&link, control.reader, streams);
+    let session = Session::new(control.writer, closer, None);
+    let connections = Connections::new(&session, control.reader, streams);
     let options = Arc::new(request.options);
-    let engine = Engine::new(Arc::clone(&options), Report::new(&options, link.clone()));
+    let engine = Engine::new(Arc::clone(&options), Report::new(&options, session.clone()));
     let result = match landing {
         Some(landing) => {
-            let receiver = receive::Receiver::new(&link, &engine, landing, &operands.sources)?;
-            link.with_heartbeat(stall_timeout, || receiver.run(connections))
+            let receiver = receive::Receiver::new(&session, &engine, landing, &operands.sources)?;
+            session.with_heartbeat(stall_timeout, || receiver.run(connections))
         }
         None => {
             let position = AtomicU64::new(0);
-            let sender = send::Sender::new(&link, &engine, &position);
-            let send = || sender.run(connections, &operands.sources, &landed, &exclude);
-            let send = || link.with_heartbeat(stall_timeout, send);
+            let sender = send::Sender::new(&session, &engine, &position);
+            let send = || sender.run(connections, &operands.sources, &resolved, &exclude);
+            let send = || session.with_heartbeat(stall_timeout, send);
             let tell = |total| {
-                link.check(link.send(TOTAL, [total], &[]).and_then(|()| link.flush()));
+                session.check(session.send(TOTAL, [total], &[]).and_then(|()| session.flush()));
             };
             while_adding(
                 &operands.sources,
@@ -100,25 +100,28 @@ pub fn run() -> Result<(), Failure> {
 fn await_streams(
     control: &mut Connection,
     request: &Request,
-    landed: &Landed,
+    resolved: &Destination,
 ) -> Result<Vec<Stream>, Error> {
     let token = Token::random();
     let open = |port| {
-        let door =
-            Door::open(streams::own_address(), port, streams::settings(request, token.clone()))?;
-        io::Result::Ok((door.address()?, door))
+        let data_listener = DataListener::open(
+            streams::own_address(),
+            port,
+            streams::settings(request, token.clone()),
+        )?;
+        io::Result::Ok((data_listener.address()?, data_listener))
     };
-    let (((address, port), door), refusal) = match request.port.map(open) {
-        Some(Ok((address, door))) => ((address, Some(door)), String::new()),
+    let (((address, port), data_listener), refusal) = match request.port.map(open) {
+        Some(Ok((address, data_listener))) => ((address, Some(data_listener)), String::new()),
         Some(Err(error)) => (((None, 0), None), reason(&error)),
         None => (((None, 0), None), String::new()),
     };
     let mut ready = Encoder::new();
-    landed.put(&mut ready);
+    resolved.put(&mut ready);
     let address = address.map(|address| address.to_string()).unwrap_or_default();
     ready.bytes(token.reveal().as_bytes()).u32(port.into()).bytes(address.as_bytes());
     control.writer.send(READY, &[], ready.bytes(refusal.as_bytes()).u32(frames::VERSION))?;
     control.writer.flush()?;
     let count = Decoder::new(expect(&mut control.reader, START)?).u32()?;
-    door.map_or(Ok(Vec::new()), |door| door.collect(count))
+    data_listener.map_or(Ok(Vec::new()), |data_listener| data_listener.collect(count))
 }

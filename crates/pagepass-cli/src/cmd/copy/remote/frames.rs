@@ -100,12 +100,12 @@ pub struct Request {
 
 /// What a sender must know of the destination.
 #[derive(Clone, Default)]
-pub struct Landed {
+pub struct Destination {
     pub path: PathBuf,
     pub rename: Option<CString>,
 }
 
-impl Landed {
+impl Destination {
     pub fn of(landing: &Landing) -> Self {
         Self { path: landing.path.clone(), rename: landing.rename.clone() }
     }
@@ -120,22 +120,22 @@ impl Landed {
     }
 }
 
-pub fn put_setup(request: &Request, operands: &Operands, landed: &Landed) -> Encoder {
+pub fn put_setup(request: &Request, operands: &Operands, resolved: &Destination) -> Encoder {
     let mut out = Encoder::new();
     out.bytes(&serde_json::to_vec(request).expect("it has only strings and numbers"));
-    landed.put(&mut out);
+    resolved.put(&mut out);
     put_path(&mut out, &operands.destination).u32(operands.sources.len() as u32);
     operands.sources.iter().fold(&mut out, |out, source| put_path(out, source));
     out
 }
 
-pub fn get_setup(payload: &[u8]) -> Result<(Request, Operands, Landed)> {
+pub fn get_setup(payload: &[u8]) -> Result<(Request, Operands, Destination)> {
     let from = &mut Decoder::new(payload);
     let request: Request = serde_json::from_slice(from.bytes()?).map_err(|_| Malformed)?;
-    let (landed, destination) = (Landed::get(from)?, get_path(from)?);
+    let (resolved, destination) = (Destination::get(from)?, get_path(from)?);
     let sources = (0..from.u32()?).map(|_| get_path(from)).collect::<Result<_>>()?;
     let operands = Operands { sources, destination, aim: request.aim };
-    Ok((request, operands, landed))
+    Ok((request, operands, resolved))
 }
 
 /// An operand goes by the path that was typed, and anything else by its name.

@@ -8,11 +8,11 @@
 mod address;
 pub mod far;
 mod frames;
-mod link;
 mod near;
 mod receive;
 mod ring;
 mod send;
+mod session;
 mod shell;
 mod streams;
 #[cfg(test)]
@@ -24,8 +24,8 @@ pub use address::Route;
 pub use near::run;
 
 use self::frames::Request;
-use self::link::Link;
 use self::ring::{Refusal, Role};
+use self::session::Session;
 use self::streams::Stream;
 use crate::fs::transfer::fault::Fault;
 use crate::fs::transfer::options::When;
@@ -63,21 +63,21 @@ pub struct Args {
 }
 
 /// Why work on a file stopped.
-enum Setback {
+enum TransferError {
     /// The file is given up, and the rest goes on.
     File(Fault),
-    Link(Error),
+    Connection(Error),
 }
 
-impl From<Fault> for Setback {
+impl From<Fault> for TransferError {
     fn from(fault: Fault) -> Self {
         Self::File(fault)
     }
 }
 
-impl From<Error> for Setback {
+impl From<Error> for TransferError {
     fn from(error: Error) -> Self {
-        Self::Link(error)
+        Self::Connection(error)
     }
 }
 
@@ -104,19 +104,19 @@ fn add_rdma(
         Some(_) if streams.is_empty() => {
             Ok(Some(Refusal::Here("it is set up over the TCP streams, and there are none".into())))
         }
-        Some(_) => streams::equip(streams, role),
+        Some(_) => streams::add_rings(streams, role),
     }
 }
 
-/// What one end reads from, beside its [`Link`], and the streams.
+/// What one end reads from, beside its [`Session`], and the streams.
 pub struct Connections {
     control: Reader,
     streams: Vec<Stream>,
 }
 
 impl Connections {
-    fn new(link: &Link, control: Reader, streams: Vec<Stream>) -> Self {
-        streams.iter().for_each(|stream| link.adopt(stream.closer.clone()));
+    fn new(session: &Session, control: Reader, streams: Vec<Stream>) -> Self {
+        streams.iter().for_each(|stream| session.adopt(stream.closer.clone()));
         Self { control, streams }
     }
 }

@@ -8,9 +8,9 @@ use std::time::Duration;
 use serde_json::{Map, Value, json};
 
 use super::address::{Direction, Route};
-use super::frames::{self, Landed, READY, Request, SETUP, START};
-use super::link::{Link, expect};
+use super::frames::{self, Destination, READY, Request, SETUP, START};
 use super::ring::{Refusal, Role};
+use super::session::{Session, expect};
 use super::shell::Shell;
 use super::streams::{self, Stream};
 use super::{Args, Connections, add_rdma, control_settings, limit_silence, receive, send};
@@ -115,12 +115,12 @@ impl Near<'_> {
         let request = self.request();
         let (shell, channel) = Shell::start(self.args, &self.route.login).map_err(Stop::Final)?;
         let closer = channel.closer();
-        let own = landing.as_ref().map(Landed::of).unwrap_or_default();
+        let own = landing.as_ref().map(Destination::of).unwrap_or_default();
         // At first, someone at a terminal may be asked for a password.
         let may_prompt = !self.has_connected && File::open("/dev/tty").is_ok();
         let timeout = (!may_prompt).then_some(self.stall_timeout.max(SLOWEST_START));
         let greeted = Settings { timeout, ..control_settings(options.method) }.connect(channel);
-        let (mut control, mut streams, landed) =
+        let (mut control, mut streams, resolved) =
             match greeted.and_then(|c| set_up(c, &self.route, &request, &own, self.engine)) {
                 Ok(session) => session,
                 Err(error @ (Error::Io(_) | Error::Closed)) if self.has_connected => {
@@ -128,21 +128,22 @@ impl Near<'_> {
                 }
                 Err(error) => return Err(Stop::Final(shell.explain(self.route.host(), error))),
             };
-        self.note_landing(&landed);
+        self.note_landing(&resolved);
 
         let role = if landing.is_some() { Role::Receiver } else { Role::Sender };
         self.add_rdma(&mut streams, &request, role)?;
         let mut network = describe(&streams, self.engine);
         limit_silence(&mut control, role, self.stall_timeout);
         let user = (Arc::clone(self.console), self.route.host().to_owned());
-        let link = Link::new(control.writer, closer, Some(user));
-        let connections = Connections::new(&link, control.reader, streams);
+        let session = Session::new(control.writer, closer, Some(user));
+        let connections = Connections::new(&session, control.reader, streams);
         let (sources, counts) = (&self.route.operands.sources, &report.counts);
         let (far_totals, reached) = match landing {
             Some(landing) => {
-                let receiver = receive::Receiver::new(&link, self.engine, landing, sources);
+                let receiver = receive::Receiver::new(&session, self.engine, landing, sources);
                 let receiver = receiver.map_err(Stop::Final)?;
-                let totals = link.with_heartbeat(self.stall_timeout, || receiver.run(connections));
+                let totals =
+                    session.with_heartbeat(self.stall_timeout, || receiver.run(connections));
                 let entries = [Count::Files, Count::Symlinks, Count::Directories, Count::Skipped];
                 (
                     totals,
@@ -150,15 +151,15 @@ impl Near<'_> {
                 )
             }
             None => {
-                let sender = send::Sender::new(&link, self.engine, self.sent);
-                let send = || sender.run(connections, sources, &landed, self.exclude);
-                let totals = link.with_heartbeat(self.stall_timeout, send);
+                let sender = send::Sender::new(&session, self.engine, self.sent);
+                let send = || sender.run(connections, sources, &resolved, self.exclude);
+                let totals = session.with_heartbeat(self.stall_timeout, send);
                 (totals, self.sent.load(SeqCst).saturating_add(sender.entries()))
             }
         };
         self.furthest = self.furthest.max(reached);
         let far_totals = far_totals.map_err(|error| match self.lost(error) {
-            Stop::Lost(failure) if link.reads_stream.load(SeqCst) => {
+            Stop::Lost(failure) if session.reads_stream.load(SeqCst) => {
                 Stop::Final(failure.remedy("a pipe or device cannot be read again; start over"))
             }
             // Half a file would be taken for one that is to be kept.
@@ -194,12 +195,12 @@ impl Near<'_> {
 
     /// Keeps later connections to the place that the first one found. Once the copy of a directory
     /// exists, cp's rules would put a second one inside it.
-    fn note_landing(&mut self, landed: &Landed) {
-        let (operands, rename) = (&mut self.route.operands, landed.rename.as_deref());
+    fn note_landing(&mut self, resolved: &Destination) {
+        let (operands, rename) = (&mut self.route.operands, resolved.rename.as_deref());
         operands.aim = if rename.is_some() { Aim::Onto } else { Aim::Into };
         self.has_connected = true;
         if self.engine.options.recursive
-            && let Some(notice) = slash_notice(&operands.sources, &landed.path, rename)
+            && let Some(notice) = slash_notice(&operands.sources, &resolved.path, rename)
         {
             self.engine.report.notice(notice);
         }
@@ -231,14 +232,14 @@ fn set_up(
     mut control: Connection,
     route: &Route,
     request: &Request,
-    own: &Landed,
+    own: &Destination,
     engine: &Engine,
-) -> Result<(Connection, Vec<Stream>, Landed), Error> {
+) -> Result<(Connection, Vec<Stream>, Destination), Error> {
     control.reader.set_timeout(Some(request.stall_timeout.max(SLOWEST_START)));
     control.writer.send(SETUP, &[], &frames::put_setup(request, &route.operands, own))?;
     control.writer.flush()?;
     let ready = &mut Decoder::new(expect(&mut control.reader, READY)?);
-    let landed = Landed::get(ready)?;
+    let resolved = Destination::get(ready)?;
     let token = Token::parse(ready.bytes()?).map_err(|_| Error::Malformed)?;
     let (port, address) = (ready.u32()? as u16, String::from_utf8_lossy(ready.bytes()?));
     let refusal = String::from_utf8_lossy(ready.bytes()?);
@@ -262,7 +263,7 @@ fn set_up(
     });
     control.writer.send(START, &[], &(streams.len() as u32).to_be_bytes())?;
     control.writer.flush()?;
-    Ok((control, streams, landed))
+    Ok((control, streams, resolved))
 }
 
 /// Says, for `--json` and `-v`, what carries the data.

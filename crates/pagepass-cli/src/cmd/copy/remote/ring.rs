@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::frames::{AGREED, FREED, PLACED, REFUSED, head};
-use super::link::expect;
+use super::session::expect;
 use crate::base::failure::reason;
 use crate::net::wire::{Connection, Error, Reader, Writer};
 use crate::sys::rdma::Pair;
@@ -19,7 +19,7 @@ use crate::sys::rdma::Pair;
 pub const SLOT: usize = 256 << 10;
 const SLOTS: u64 = 4;
 /// Longer than the device tries to deliver a write.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 /// Of an address or a reason.
 const LONGEST_ANSWER: u64 = 4096;
 
@@ -77,7 +77,7 @@ impl Ring {
 
     fn finish_write(&mut self) -> io::Result<usize> {
         let silent = || io::Error::other("RDMA writes do not arrive (check the fabric with rping)");
-        self.pair.completion(PATIENCE)?.ok_or_else(silent)
+        self.pair.completion(TIMEOUT)?.ok_or_else(silent)
     }
 
     fn next_slot(&self, len: usize) -> Range<usize> {

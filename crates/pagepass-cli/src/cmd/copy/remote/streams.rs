@@ -8,14 +8,14 @@ use std::time::Duration;
 use rustix::net::{Shutdown, shutdown};
 
 use super::frames::{JOIN, Request};
-use super::link::expect;
 use super::ring::{Refusal, Ring, Role};
+use super::session::expect;
 use crate::net::wire::{Channel, Closer, Connection, Error, Job, Security, Settings, Token};
 
 /// A firewall that drops packets costs this much for each address that is tried.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// For a handshake, and for a stream to be named as one of ours.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 /// Connections that the far end looks at, strangers included, before it stops listening.
 const MOST_CALLERS: usize = 1024;
 
@@ -27,13 +27,14 @@ pub struct Stream {
 }
 
 /// Gives each stream a ring where both ends can, and returns the first reason why one could not.
-pub fn equip(streams: &mut [Stream], role: Role) -> Result<Option<Refusal>, Error> {
+pub fn add_rings(streams: &mut [Stream], role: Role) -> Result<Option<Refusal>, Error> {
     // The two ends list their streams in different orders, so none may wait for another.
     std::thread::scope(|scope| {
-        let equip = |stream: &mut Stream| {
+        let add_ring = |stream: &mut Stream| {
             Ok(Ring::negotiate(&mut stream.connection, role)?.map(|ring| stream.ring = Some(ring)))
         };
-        let threads: Vec<_> = streams.iter_mut().map(|s| scope.spawn(move || equip(s))).collect();
+        let threads: Vec<_> =
+            streams.iter_mut().map(|s| scope.spawn(move || add_ring(s))).collect();
         let results = threads.into_iter().map(|thread| thread.join().expect("it does not panic"));
         let results: Vec<_> = results.collect::<Result<_, Error>>()?;
         Ok(results.into_iter().find_map(Result::err))
@@ -46,18 +47,18 @@ pub fn settings(request: &Request, token: Token) -> Settings {
     Settings {
         kernel_tls,
         method,
-        timeout: Some(PATIENCE),
+        timeout: Some(TIMEOUT),
         ..Settings::new(Job::Copy, token, security)
     }
 }
 
 /// A port that is open only while the streams are set up.
-pub struct Door {
+pub struct DataListener {
     listener: Arc<TcpListener>,
     joined: Receiver<Stream>,
 }
 
-impl Door {
+impl DataListener {
     /// Listens on `address`, or on all.
     pub fn open(address: Option<IpAddr>, port: u16, settings: Settings) -> std::io::Result<Self> {
         let listener = Arc::new(match address {
@@ -66,7 +67,7 @@ impl Door {
                 .or_else(|_| TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)))?,
         });
         let (join, joined) = channel();
-        let door = Self { listener: Arc::clone(&listener), joined };
+        let data_listener = Self { listener: Arc::clone(&listener), joined };
         std::thread::Builder::new().spawn(move || {
             for socket in listener.incoming().take(MOST_CALLERS).map_while(Result::ok) {
                 let (join, settings) = (join.clone(), settings.clone());
@@ -75,7 +76,7 @@ impl Door {
                 let _ = std::thread::Builder::new().spawn(greet);
             }
         })?;
-        Ok(door)
+        Ok(data_listener)
     }
 
     /// The port, and the address unless it is every address.
@@ -86,11 +87,11 @@ impl Door {
 
     /// The `count` streams that the near end says it has made.
     pub fn collect(self, count: u32) -> Result<Vec<Stream>, Error> {
-        (0..count).map(|_| self.joined.recv_timeout(PATIENCE).map_err(|_| Error::Closed)).collect()
+        (0..count).map(|_| self.joined.recv_timeout(TIMEOUT).map_err(|_| Error::Closed)).collect()
     }
 }
 
-impl Drop for Door {
+impl Drop for DataListener {
     fn drop(&mut self) {
         // This also wakes the thread that accepts.
         let _ = shutdown(&*self.listener, Shutdown::Both);
@@ -106,7 +107,7 @@ fn admit(socket: TcpStream, settings: &Settings) -> Result<Stream, Error> {
     let channel = Channel::socket(socket)?;
     let closer = channel.closer();
     let mut connection = settings.accept(channel)?;
-    connection.reader.set_timeout(Some(PATIENCE));
+    connection.reader.set_timeout(Some(TIMEOUT));
     expect(&mut connection.reader, JOIN)?;
     connection.reader.set_timeout(None);
     Ok(Stream { connection, closer, ring: None })

@@ -20,7 +20,7 @@ impl Voice for Mute {
     fn tell(&self, _: Event) {}
 }
 
-/// Lets `script` play the sender of `src` into `dir`. Returns the errors, if the link held.
+/// Lets `script` play the sender of `src` into `dir`. Returns the errors, if the session held.
 fn receive(dir: &Path, inplace: bool, script: impl FnOnce(&mut Writer)) -> Result<u64, Error> {
     let (ours, theirs) = std::os::unix::net::UnixStream::pair().unwrap();
     let (ours, theirs) = (Channel::socket(ours).unwrap(), Channel::socket(theirs).unwrap());
@@ -33,11 +33,11 @@ fn receive(dir: &Path, inplace: bool, script: impl FnOnce(&mut Writer)) -> Resul
 
     let options = Arc::new(Options { recursive: true, inplace, ..Options::default() });
     let engine = Engine::new(options.clone(), Report::new(&options, Arc::new(Mute)));
-    let (link, landing) =
-        (Link::new(control.writer, closer, None), Landing::find(dir, Aim::Into).unwrap());
+    let (session, landing) =
+        (Session::new(control.writer, closer, None), Landing::find(dir, Aim::Into).unwrap());
     let receiver =
-        receive::Receiver::new(&link, &engine, landing, &[PathBuf::from("src")]).unwrap();
-    receiver.run(Connections::new(&link, control.reader, Vec::new()))?;
+        receive::Receiver::new(&session, &engine, landing, &[PathBuf::from("src")]).unwrap();
+    receiver.run(Connections::new(&session, control.reader, Vec::new()))?;
     Ok(engine.report.counts.get(Count::Errors))
 }
 
@@ -106,11 +106,11 @@ fn nothing_is_written_through_a_link_that_the_sender_made() {
 fn the_port_admits_only_the_token_and_strangers_do_not_block_it() {
     let settings = |token| Settings::new(Job::Copy, token, Security::Tls);
     let (right, home) = (settings(Token::random()), Some(Ipv4Addr::LOCALHOST.into()));
-    let door = streams::Door::open(home, 0, right.clone()).unwrap();
-    let port = door.address().unwrap().1;
+    let data_listener = streams::DataListener::open(home, 0, right.clone()).unwrap();
+    let port = data_listener.address().unwrap().1;
     let _silent = std::net::TcpStream::connect(("127.0.0.1", port)).unwrap();
     let wrong = streams::dial((home, "127.0.0.1", port), 2, &settings(Token::random()));
     assert!(matches!(wrong, Err(Error::WrongToken)));
     let dialled = streams::dial((home, "127.0.0.1", port), 2, &right).unwrap();
-    assert_eq!((dialled.len(), door.collect(2).unwrap().len()), (2, 2));
+    assert_eq!((dialled.len(), data_listener.collect(2).unwrap().len()), (2, 2));
 }

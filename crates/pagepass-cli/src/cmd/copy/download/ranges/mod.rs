@@ -1,4 +1,4 @@
-//! Fetches the missing ranges of one edition, a thread per connection.
+//! Fetches the missing ranges of one version, a thread per connection.
 
 mod stream;
 
@@ -7,9 +7,9 @@ use std::thread::{self, Scope};
 use std::time::{Duration, Instant};
 
 use self::stream::{Live, Stream};
+use super::error::DownloadError;
 use super::plan::Plan;
-use super::remote::{Edition, Reply};
-use super::setback::Setback;
+use super::remote::{Reply, Version};
 use super::transfer::Transfer;
 use crate::fs::transfer::target::Incoming;
 use crate::net::http::Url;
@@ -19,11 +19,11 @@ const TICK: Duration = Duration::from_millis(100);
 /// More connections are opened only if what is left would take longer than this.
 const WORTH_MORE_STREAMS: Duration = Duration::from_secs(1);
 /// How long until one more connection is tried, after the server has turned one away.
-const RESPITE: Duration = Duration::from_secs(10);
+const RAISE_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct Ranges<'a> {
     transfer: &'a Transfer<'a>,
-    edition: &'a Edition,
+    version: &'a Version,
     sink: &'a Incoming,
     /// Where the redirects ended at first.
     url: Url,
@@ -42,25 +42,25 @@ struct State {
     /// The server has asked for no request before this.
     not_before: Instant,
     /// Why every stream should stop.
-    failure: Option<Setback>,
+    failure: Option<DownloadError>,
 }
 
 impl<'a> Ranges<'a> {
-    /// `first` is the response that told of the edition. It is used for as much as it brings.
+    /// `first` is the response that told of the version. It is used for as much as it brings.
     pub fn fetch(
         transfer: &'a Transfer<'a>,
-        edition: &'a Edition,
+        version: &'a Version,
         sink: &'a Incoming,
         first: Reply,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), DownloadError> {
         let limit = if sink.is_stream() { 1 } else { transfer.options.jobs };
         let (plan, not_before) = (Plan::new(&sink.missing()), Instant::now());
         let total = plan.remaining();
         (transfer.announce)(total);
         let state = State { plan, streams: 0, most_streams: limit, not_before, failure: None };
         let (url, state, changed) = (first.url.clone(), Mutex::new(state), Condvar::new());
-        let ranges = Self { transfer, edition, sink, url, limit, state, changed };
-        let first = Live { range: first.range_of(edition, false)?, response: first.response };
+        let ranges = Self { transfer, version, sink, url, limit, state, changed };
+        let first = Live { range: first.range_of(version, false)?, response: first.response };
         thread::scope(|scope| {
             ranges.add_stream(scope, &mut ranges.lock(), Some(first));
             ranges.supervise(scope, total);
@@ -89,7 +89,7 @@ impl<'a> Ranges<'a> {
                     self.add_stream(scope, &mut state, None);
                 }
             }
-            if raised.elapsed() > RESPITE {
+            if raised.elapsed() > RAISE_INTERVAL {
                 (state.most_streams, raised) =
                     (self.limit.min(state.most_streams + 1), Instant::now());
             }
@@ -102,8 +102,8 @@ impl<'a> Ranges<'a> {
         scope.spawn(move || stream.run());
     }
 
-    fn fail(&self, setback: Setback) {
-        self.lock().failure.get_or_insert(setback);
+    fn fail(&self, err: DownloadError) {
+        self.lock().failure.get_or_insert(err);
         self.changed.notify_all();
     }
 

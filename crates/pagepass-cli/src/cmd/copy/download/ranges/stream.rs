@@ -13,9 +13,9 @@ use pagepass::Side;
 
 use super::{Ranges, State, TICK};
 use crate::cmd::copy::download::body::Mover;
+use crate::cmd::copy::download::error::DownloadError;
 use crate::cmd::copy::download::plan::Share;
 use crate::cmd::copy::download::remote::Want;
-use crate::cmd::copy::download::setback::Setback;
 use crate::cmd::copy::retry::Retries;
 use crate::net::http::{Connection, Response, Url};
 
@@ -66,9 +66,9 @@ impl<'a> Stream<'a> {
             }
             match result {
                 Ok(()) => {}
-                Err(setback) if is_for_all(&setback) => {
+                Err(err) if is_for_all(&err) => {
                     drop(state);
-                    self.ranges.fail(setback);
+                    self.ranges.fail(err);
                 }
                 // A failure that comes too late to matter.
                 Err(_) if state.plan.remaining() == 0 => {}
@@ -77,9 +77,9 @@ impl<'a> Stream<'a> {
                     state.most_streams = state.most_streams.min(state.streams - 1);
                     self.is_refused = true;
                 }
-                Err(setback) => {
+                Err(err) => {
                     drop(state);
-                    self.recover(setback);
+                    self.recover(err);
                 }
             }
         }
@@ -117,10 +117,10 @@ impl<'a> Stream<'a> {
     }
 
     /// Returns when it is time to try again.
-    fn recover(&mut self, setback: Setback) {
-        let (pause, why) = match setback.retry(&mut self.retries) {
+    fn recover(&mut self, err: DownloadError) {
+        let (pause, why) = match err.retry(&mut self.retries) {
             Ok(retry) => retry,
-            Err(setback) => return self.ranges.fail(setback),
+            Err(err) => return self.ranges.fail(err),
         };
         self.ranges.transfer.notice(&why);
         // It could not bring the share, so the download depends on a new request either way.
@@ -130,7 +130,7 @@ impl<'a> Stream<'a> {
     }
 
     /// Moves what one response brings of the share.
-    fn fetch(&mut self, share: &Share) -> Result<(), Setback> {
+    fn fetch(&mut self, share: &Share) -> Result<(), DownloadError> {
         let rest = self.rest(share);
         if rest.is_empty() {
             return Ok(());
@@ -146,12 +146,12 @@ impl<'a> Stream<'a> {
         if distance.is_none_or(|distance| distance > WORTH_SKIPPING && may_ask) {
             match self.ask(&rest) {
                 Ok(live) => self.live = Some(live),
-                Err(setback) if distance.is_none() || is_for_all(&setback) => return Err(setback),
+                Err(err) if distance.is_none() || is_for_all(&err) => return Err(err),
                 Err(_) => self.is_refused = true,
             }
         }
         let mut live = self.live.take().expect("it had one, or has been given one");
-        self.pour(&mut live, share)?;
+        self.move_range(&mut live, share)?;
         match live.range.is_empty() {
             true => self.idle = live.response.into_idle(),
             false => self.live = Some(live),
@@ -160,8 +160,9 @@ impl<'a> Stream<'a> {
     }
 
     /// Returns when the share or the response is over.
-    fn pour(&mut self, live: &mut Live, share: &Share) -> Result<(), Setback> {
-        let cut_short = || Setback::Passing(io::Error::other("the server cut a range short"));
+    fn move_range(&mut self, live: &mut Live, share: &Share) -> Result<(), DownloadError> {
+        let cut_short =
+            || DownloadError::Transient(io::Error::other("the server cut a range short"));
         loop {
             let mut state = self.ranges.lock();
             let (rest, offset) = (state.plan.rest(share), live.range.start);
@@ -176,7 +177,8 @@ impl<'a> Stream<'a> {
             }
             let claim = state.plan.claim(share, self.mover.slice().min(live.range.end - offset));
             drop(state);
-            let (moved, result) = self.mover.pour(&mut live.response, offset, claim.end - offset);
+            let (moved, result) =
+                self.mover.move_range(&mut live.response, offset, claim.end - offset);
             self.ranges.lock().plan.commit(share, moved);
             if moved > 0 {
                 self.ranges.sink.note_written(offset..offset + moved)?;
@@ -189,32 +191,32 @@ impl<'a> Stream<'a> {
         }
     }
 
-    fn ask(&mut self, range: &Range<u64>) -> Result<Live, Setback> {
-        let Ranges { transfer, edition, .. } = self.ranges;
-        let (remote, want) = (&transfer.remote, Want::Part(range, edition));
+    fn ask(&mut self, range: &Range<u64>) -> Result<Live, DownloadError> {
+        let Ranges { transfer, version, .. } = self.ranges;
+        let (remote, want) = (&transfer.remote, Want::Part(range, version));
         // A signed URL expires and a mirror goes down, and the first server knows others. So after
         // any failure the next request goes there: at once, unless we were asked to wait.
         let url = std::mem::replace(&mut self.url, remote.url.clone());
         let reply = match remote.get(&url, want, self.idle.take()) {
-            Err(setback) if url != self.url && setback.asked_wait().is_none() => {
+            Err(err) if url != self.url && err.asked_wait().is_none() => {
                 remote.get(remote.url, want, None)
             }
             reply => reply,
         };
-        let reply = reply.inspect_err(|setback| {
-            let until = Instant::now() + setback.asked_wait().unwrap_or_default();
+        let reply = reply.inspect_err(|err| {
+            let until = Instant::now() + err.asked_wait().unwrap_or_default();
             let mut state = self.ranges.lock();
             state.not_before = state.not_before.max(until);
         })?;
-        let brought = match reply.range_of(edition, remote.is_checked) {
+        let brought = match reply.range_of(version, remote.is_checked) {
             // Another mirror has tags of its own, which says nothing about the first one's file.
-            Err(Setback::Changed) if !reply.url.same_origin(&self.ranges.url) => {
-                Err(Setback::OtherMirror)
+            Err(DownloadError::Changed) if !reply.url.same_origin(&self.ranges.url) => {
+                Err(DownloadError::OtherMirror)
             }
-            Ok(brought) if brought.start != range.start => Err(Setback::NoRanges),
+            Ok(brought) if brought.start != range.start => Err(DownloadError::NoRanges),
             brought => brought,
         }?;
-        if !reply.edition.as_ref().is_some_and(|found| edition.is_same_as(found)) {
+        if !reply.version.as_ref().is_some_and(|found| version.is_same_as(found)) {
             transfer.may_be_mixed.store(true, Relaxed);
         }
         self.url = reply.url;
@@ -223,9 +225,9 @@ impl<'a> Stream<'a> {
 }
 
 /// Whether no stream can go on: the destination has failed, or the file has changed under them.
-fn is_for_all(setback: &Setback) -> bool {
-    match setback {
-        Setback::Final(fault) => fault.side == Side::Sink,
-        setback => matches!(setback, Setback::Changed),
+fn is_for_all(err: &DownloadError) -> bool {
+    match err {
+        DownloadError::Fatal(fault) => fault.side == Side::Sink,
+        err => matches!(err, DownloadError::Changed),
     }
 }

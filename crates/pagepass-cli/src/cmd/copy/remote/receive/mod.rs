@@ -3,9 +3,9 @@
 //! Every name is one component, made in a directory that this end holds open, and no link is
 //! followed. The operands' own names come from the command, not from the sender.
 
-mod arrival;
-mod lane;
-mod shortcut;
+mod direct_file;
+mod file;
+mod worker;
 
 use std::collections::HashMap;
 use std::ffi::CString;
@@ -16,11 +16,11 @@ use std::sync::{Arc, Mutex};
 use rustix::fs::{FileType, major};
 use serde_json::Value;
 
-use self::arrival::Arrival;
-use self::lane::Lane;
+use self::file::IncomingFile;
+use self::worker::Worker;
 use super::frames::{self, MAX_FIELDS, MAX_OFFERS, ROOT};
-use super::link::{Link, spawn, totals};
-use super::{Connections, Setback};
+use super::session::{Session, spawn, totals};
+use super::{Connections, TransferError};
 use crate::base::failure::Failure;
 use crate::fs::transfer::data::{Engine, Mover};
 use crate::fs::transfer::entry::{Entry, Name, nanos, now};
@@ -32,12 +32,12 @@ use crate::fs::transfer::xattr::is_acl;
 use crate::net::wire::{Decoder, Error, Frame, Malformed, Reader};
 
 pub struct Receiver<'a> {
-    link: &'a Link,
+    session: &'a Session,
     engine: &'a Engine,
     root: Arc<Dir>,
     /// By the path that was typed.
     operands: HashMap<CString, Name>,
-    files: Mutex<foldhash::HashMap<u64, Arc<Arrival>>>,
+    files: Mutex<foldhash::HashMap<u64, Arc<IncomingFile>>>,
 }
 
 /// What only the control connection's thread needs.
@@ -52,7 +52,7 @@ struct Tree {
 
 impl<'a> Receiver<'a> {
     pub fn new(
-        link: &'a Link,
+        session: &'a Session,
         engine: &'a Engine,
         landing: Landing,
         sources: &[PathBuf],
@@ -61,39 +61,39 @@ impl<'a> Receiver<'a> {
         let operands = names.into_iter().map(|name| (name.from().to_owned(), name)).collect();
         let (options, report) = (engine.options.clone(), engine.report.clone());
         let root = Target::open(landing, sources, Origin::Remote, options, report)?;
-        Ok(Self { link, engine, root, operands, files: Mutex::default() })
+        Ok(Self { session, engine, root, operands, files: Mutex::default() })
     }
 
     /// Receives everything and syncs it, and returns the sender's totals.
     pub fn run(self, Connections { mut control, streams }: Connections) -> Result<Value, Error> {
-        let (link, target) = (self.link, &self.root.target);
+        let (session, target) = (self.session, &self.root.target);
         let mut tree = Tree::default();
         tree.dirs.insert(ROOT, Some((Arc::clone(&self.root), 0)));
         let answer = std::thread::scope(|scope| {
             for stream in streams {
                 let this = &self;
-                spawn(scope, link, move || Lane::new(this).run(stream));
+                spawn(scope, session, move || Worker::new(this).run(stream));
             }
-            link.check(self.listen(&mut control, &mut tree))
+            session.check(self.listen(&mut control, &mut tree))
         });
         let unsettled = std::mem::take(&mut *self.files.lock().unwrap());
         if !unsettled.is_empty() {
-            link.check::<()>(Err(Error::Malformed));
+            session.check::<()>(Err(Error::Malformed));
         }
-        if link.is_broken() {
+        if session.is_broken() {
             target.interrupt();
         }
         drop((unsettled, tree));
         target.finish();
-        link.check(link.send_totals(frames::FINISHED, &self.engine.report));
-        link.outcome(answer)
+        session.check(session.send_totals(frames::FINISHED, &self.engine.report));
+        session.outcome(answer)
     }
 
     fn listen(&self, reader: &mut Reader, tree: &mut Tree) -> Result<Value, Error> {
-        let mut lane = Lane::new(self);
+        let mut worker = Worker::new(self);
         loop {
-            let frame = lane.next_frame(reader)?;
-            self.link.heard.fetch_add(1, Relaxed);
+            let frame = worker.next_frame(reader)?;
+            self.session.heard.fetch_add(1, Relaxed);
             let first = Decoder::new(&frame.head).u64();
             match frame.kind {
                 frames::CLOCK => tree.skew = now() - i128::from(first?),
@@ -102,8 +102,8 @@ impl<'a> Receiver<'a> {
                 }
                 frames::LEAVE => drop(tree.dirs.remove(&first?).ok_or(Malformed)?),
                 frames::FINISH => return totals(reader),
-                frames::DATA..=frames::CANCEL => lane.handle(&frame, reader, None)?,
-                _ => self.link.relay(&frame, reader)?,
+                frames::DATA..=frames::CANCEL => worker.handle(&frame, reader, None)?,
+                _ => self.session.relay(&frame, reader)?,
             }
         }
     }
@@ -136,14 +136,14 @@ impl<'a> Receiver<'a> {
             }
             (frames::OFFER, _) => {
                 if !entry.meta.kind().is_file() {
-                    self.link.reads_stream.store(true, Relaxed);
+                    self.session.reads_stream.store(true, Relaxed);
                 }
                 let admit = |(dir, _): &(Arc<Dir>, _)| {
                     tree.mover.admit(self.engine, dir, &entry).map_err(|f| report(dir, f)).ok()?
                 };
                 match parent.and_then(admit) {
                     Some(slot) => self.answer(id, slot, tree.skew)?,
-                    None => self.link.send(frames::SETTLED, [id], &[])?,
+                    None => self.session.send(frames::SETTLED, [id], &[])?,
                 }
             }
             _ => {}
@@ -185,13 +185,13 @@ impl<'a> Receiver<'a> {
             } else {
                 slot.keep_unchanged(None)
             }
-            return self.link.send(frames::SETTLED, [id], &[]);
+            return self.session.send(frames::SETTLED, [id], &[]);
         }
         if self.engine.options.dry_run && !is_candidate {
             slot.pretend();
-            return self.link.send(frames::SETTLED, [id], &[]);
+            return self.session.send(frames::SETTLED, [id], &[]);
         }
-        let file = Arc::new(Arrival::new(id, slot));
+        let file = Arc::new(IncomingFile::new(id, slot));
         let mut files = self.files.lock().unwrap();
         if files.len() > MAX_OFFERS || files.contains_key(&id) {
             // Dropping the slot must not count as a failure of the file.
@@ -201,27 +201,31 @@ impl<'a> Receiver<'a> {
         files.insert(id, Arc::clone(&file));
         drop(files);
         match is_candidate {
-            true => self.link.send(frames::COMPARE, [id], &[]),
-            false => self.settle_on_fault(&file, file.ask(self.engine, self.link)),
+            true => self.session.send(frames::COMPARE, [id], &[]),
+            false => self.settle_on_fault(&file, file.ask(self.engine, self.session)),
         }
     }
 
-    /// Reports a file's failure and gives it up. A failure of the link is passed on.
-    fn settle_on_fault(&self, file: &Arrival, result: Result<(), Setback>) -> Result<(), Error> {
+    /// Reports a file's failure and gives it up. A failure of the session is passed on.
+    fn settle_on_fault(
+        &self,
+        file: &IncomingFile,
+        result: Result<(), TransferError>,
+    ) -> Result<(), Error> {
         match result {
             Ok(()) => Ok(()),
-            Err(Setback::Link(error)) => Err(error),
-            Err(Setback::File(fault)) => self.settle(file, Some(fault)),
+            Err(TransferError::Connection(error)) => Err(error),
+            Err(TransferError::File(fault)) => self.settle(file, Some(fault)),
         }
     }
 
     /// Forgets a file, and removes what there is of it unless it was published.
-    fn settle(&self, file: &Arrival, fault: Option<Fault>) -> Result<(), Error> {
+    fn settle(&self, file: &IncomingFile, fault: Option<Fault>) -> Result<(), Error> {
         if self.files.lock().unwrap().remove(&file.id).is_none() {
             return Ok(());
         }
         file.close(self.engine, fault);
-        self.link.send(frames::SETTLED, [file.id], &[])
+        self.session.send(frames::SETTLED, [file.id], &[])
     }
 }
 

@@ -1,11 +1,11 @@
 //! The end that has the sources.
 //!
 //! The walk offers what it finds without waiting for answers. One thread reads the answers and
-//! turns them into jobs, and a [`Lane`] for each stream does those. The reading thread never
+//! turns them into jobs, and a [`Worker`] for each stream does those. The reading thread never
 //! writes, so the two ends cannot both be stuck writing.
 
-mod lane;
 mod queue;
+mod worker;
 
 use std::ffi::CStr;
 use std::os::fd::OwnedFd;
@@ -15,11 +15,11 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
 
-use self::lane::Lane;
 use self::queue::{Job, Outgoing, Queue};
+use self::worker::Worker;
 use super::Connections;
-use super::frames::{self, Landed, MAX_FIELDS, ROOT};
-use super::link::{Link, spawn, totals};
+use super::frames::{self, Destination, MAX_FIELDS, ROOT};
+use super::session::{Session, spawn, totals};
 use super::streams::Stream;
 use crate::fs::transfer::data::Engine;
 use crate::fs::transfer::entry::{Entry, Place, now};
@@ -32,7 +32,7 @@ use crate::net::wire::{Decoder, Encoder, Error, Reader};
 const BATCH: u64 = 128;
 
 pub struct Sender<'a> {
-    link: &'a Link,
+    session: &'a Session,
     engine: &'a Engine,
     queue: Queue,
     last_id: AtomicU64,
@@ -55,9 +55,9 @@ impl Drop for FarDir {
 }
 
 impl<'a> Sender<'a> {
-    pub fn new(link: &'a Link, engine: &'a Engine, position: &'a AtomicU64) -> Self {
+    pub fn new(session: &'a Session, engine: &'a Engine, position: &'a AtomicU64) -> Self {
         Self {
-            link,
+            session,
             engine,
             queue: Queue::new(),
             last_id: ROOT.into(),
@@ -76,10 +76,10 @@ impl<'a> Sender<'a> {
         &self,
         Connections { mut control, streams }: Connections,
         sources: &[PathBuf],
-        landed: &Landed,
+        resolved: &Destination,
         exclude: &Exclude,
     ) -> Result<Value, Error> {
-        let (Engine { options, report, .. }, link) = (self.engine, self.link);
+        let (Engine { options, report, .. }, session) = (self.engine, self.session);
         let split = |Stream { connection, ring, .. }| {
             (Mutex::new(connection.writer), ring.map(|ring| (ring, connection.reader)))
         };
@@ -87,34 +87,34 @@ impl<'a> Sender<'a> {
         let mut answer = None;
         std::thread::scope(|scope| {
             let listen = crate::fs::transfer::walk::thread().spawn_scoped(scope, || {
-                answer = link.check(self.listen(&mut control));
+                answer = session.check(self.listen(&mut control));
                 self.queue.close();
             });
-            if link.check(listen.map_err(Error::Io)).is_none() {
+            if session.check(listen.map_err(Error::Io)).is_none() {
                 return;
             }
             std::thread::scope(|scope| {
-                let lanes = writers.len().max(1);
-                for index in 0..lanes {
+                let workers = writers.len().max(1);
+                for index in 0..workers {
                     let (stream, ring) =
                         (writers.get(index), rings.get_mut(index).and_then(Option::take));
-                    spawn(scope, link, move || Lane::new(self, stream, ring, lanes).run());
+                    spawn(scope, session, move || Worker::new(self, stream, ring, workers).run());
                 }
-                link.check(link.send(frames::CLOCK, [now() as u64], &[]));
+                session.check(session.send(frames::CLOCK, [now() as u64], &[]));
                 // One thread, because a directory must be told of before what is in it.
                 let walk =
                     Walk { sink: self, options, exclude, report, threads: Threads::exactly(1) };
                 let root = || FarDir { id: ROOT, left: Arc::clone(&self.left) };
                 walk.run(
-                    rounds(sources, landed.rename.as_deref()),
+                    rounds(sources, resolved.rename.as_deref()),
                     root,
-                    &Place::root(&landed.path, None),
+                    &Place::root(&resolved.path, None),
                 );
                 self.queue.close();
             });
-            link.check(link.send_totals(frames::FINISH, report));
+            session.check(session.send_totals(frames::FINISH, report));
         });
-        link.outcome(answer)
+        session.outcome(answer)
     }
 
     fn listen(&self, reader: &mut Reader) -> Result<Value, Error> {
@@ -123,7 +123,7 @@ impl<'a> Sender<'a> {
                 self.queue.wake();
             }
             let frame = reader.frame()?;
-            self.link.heard.store(count, Relaxed);
+            self.session.heard.store(count, Relaxed);
             let id = Decoder::new(&frame.head).u64();
             match frame.kind {
                 frames::WANT => {
@@ -137,7 +137,7 @@ impl<'a> Sender<'a> {
                 frames::STORED => self.queue.push_front(self.queue.get(id?)?, Job::Confirm),
                 frames::SETTLED => self.queue.settle(id?, |file| self.advance(file, u64::MAX))?,
                 frames::FINISHED => break,
-                _ => self.link.relay(&frame, reader)?,
+                _ => self.session.relay(&frame, reader)?,
             }
         }
         // A receiver cannot be finished with what it has not been told of.
@@ -161,19 +161,19 @@ impl<'a> Sender<'a> {
     }
 
     fn tell(&self, kind: u8, [id, parent]: [u64; 2], fields: &[u8]) {
-        self.link.check(self.tell_left().and_then(|()| {
-            self.link.send(kind, [id, parent], fields)?;
-            if id % BATCH == 0 { self.link.flush() } else { Ok(()) }
+        self.session.check(self.tell_left().and_then(|()| {
+            self.session.send(kind, [id, parent], fields)?;
+            if id % BATCH == 0 { self.session.flush() } else { Ok(()) }
         }));
     }
 
     fn tell_left(&self) -> Result<(), Error> {
         let left = std::mem::take(&mut *self.left.lock().unwrap());
-        left.into_iter().try_for_each(|id| self.link.send(frames::LEAVE, [id], &[]))
+        left.into_iter().try_for_each(|id| self.session.send(frames::LEAVE, [id], &[]))
     }
 
     fn flush(&self) {
-        self.link.check(self.tell_left().and_then(|()| self.link.flush()));
+        self.session.check(self.tell_left().and_then(|()| self.session.flush()));
     }
 
     fn next_id(&self) -> u64 {
@@ -201,7 +201,7 @@ impl Sink for Sender<'_> {
     ) -> fault::Result<()> {
         let (id, fields) = (self.next_id(), Self::describe(entry)?);
         if !entry.meta.kind().is_file() {
-            self.link.reads_stream.store(true, Relaxed);
+            self.session.reads_stream.store(true, Relaxed);
         }
         let file = Outgoing::new(id, Arc::clone(at), entry.clone());
         self.queue.offer(file, || self.flush());
@@ -222,6 +222,6 @@ impl Sink for Sender<'_> {
     }
 
     fn is_closed(&self) -> bool {
-        self.link.is_broken()
+        self.session.is_broken()
     }
 }

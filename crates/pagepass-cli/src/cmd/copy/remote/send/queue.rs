@@ -19,7 +19,7 @@ use crate::net::wire::Malformed;
 pub const SMALL: u64 = 64 << 10;
 /// A larger file counts as up to this many small ones, since both ends hold it open.
 const HEAVIEST: u64 = 64;
-/// A lane takes this many small files at once, which mostly keeps it in a directory of its own.
+/// A worker takes this many small files at once, which mostly keeps it in a directory of its own.
 const HANDFUL: usize = 96;
 
 pub struct Outgoing {
@@ -63,7 +63,7 @@ pub enum Job {
     /// The receiver has a file of this size: send the hash.
     Compare,
     Send(Vec<Range<u64>>),
-    /// Take pieces of a file that another lane has begun.
+    /// Take pieces of a file that another worker has begun.
     Help,
     /// The receiver has stored every byte: say whether the source has changed.
     Confirm,

@@ -10,7 +10,7 @@ use rustix::io::{pread, retry_on_intr};
 
 use super::Sender;
 use super::queue::{Job, Outgoing};
-use crate::cmd::copy::remote::Setback;
+use crate::cmd::copy::remote::TransferError;
 use crate::cmd::copy::remote::frames::{self, head};
 use crate::cmd::copy::remote::ring::{Ring, SLOT};
 use crate::fs::transfer::data::{Mover, Pieces, Source};
@@ -23,26 +23,33 @@ use crate::net::wire::{Error, Reader, Writer};
 /// The bytes in one frame, which is the most that a stream loses when it breaks.
 const FRAME: u64 = 1 << 20;
 
-pub struct Lane<'a> {
+pub struct Worker<'a> {
     sender: &'a Sender<'a>,
     /// The stream, or the control connection if there is none.
     writer: &'a Mutex<Writer>,
     has_stream: bool,
     /// With the stream's other half, on which its slots are freed.
     ring: Option<(Ring, Reader)>,
-    lanes: usize,
+    workers: usize,
     mover: Mover,
 }
 
-impl<'a> Lane<'a> {
+impl<'a> Worker<'a> {
     pub fn new(
         sender: &'a Sender<'a>,
         stream: Option<&'a Mutex<Writer>>,
         ring: Option<(Ring, Reader)>,
-        lanes: usize,
+        workers: usize,
     ) -> Self {
-        let writer = stream.unwrap_or(&sender.link.control);
-        Self { sender, writer, has_stream: stream.is_some(), ring, lanes, mover: Mover::default() }
+        let writer = stream.unwrap_or(&sender.session.control);
+        Self {
+            sender,
+            writer,
+            has_stream: stream.is_some(),
+            ring,
+            workers,
+            mover: Mover::default(),
+        }
     }
 
     pub fn run(mut self) -> Result<(), Error> {
@@ -73,16 +80,16 @@ impl<'a> Lane<'a> {
         }
         match self.work(file, job) {
             Ok(()) => Ok(()),
-            Err(Setback::Link(error)) => Err(error),
-            Err(Setback::File(_)) if file.is_over.swap(true, Relaxed) => Ok(()),
-            Err(Setback::File(fault)) => {
+            Err(TransferError::Connection(error)) => Err(error),
+            Err(TransferError::File(_)) if file.is_over.swap(true, Relaxed) => Ok(()),
+            Err(TransferError::File(fault)) => {
                 self.sender.engine.report.fault(&file.folder.place, &file.entry.name, fault);
                 self.send(frames::CANCEL, [file.id], &[])
             }
         }
     }
 
-    fn work(&mut self, file: &Arc<Outgoing>, job: Job) -> Result<(), Setback> {
+    fn work(&mut self, file: &Arc<Outgoing>, job: Job) -> Result<(), TransferError> {
         let (engine, entry) = (self.sender.engine, &file.entry);
         let opened;
         let source = match file.source.get() {
@@ -144,7 +151,7 @@ impl<'a> Lane<'a> {
         &mut self,
         file: &Outgoing,
         source: &Source,
-    ) -> Result<blake3::Hash, Setback> {
+    ) -> Result<blake3::Hash, TransferError> {
         if !file.is_small() {
             self.send(frames::REHASH, [file.id], &[])?;
             self.flush()?;
@@ -161,7 +168,7 @@ impl<'a> Lane<'a> {
         source: &Source,
         len: u64,
         mut hash: Option<blake3::Hash>,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), TransferError> {
         source.check()?;
         if source.has_grown() {
             let again = self.mover.hash(self.sender.engine, source.fd(), source.cache, len);
@@ -173,7 +180,7 @@ impl<'a> Lane<'a> {
     }
 
     /// Sends a file from first byte to last through memory, and commits it.
-    fn in_order(&mut self, file: &Outgoing, source: &Source) -> Result<(), Setback> {
+    fn in_order(&mut self, file: &Outgoing, source: &Source) -> Result<(), TransferError> {
         let mut hasher = self.sender.engine.options.verify.then(blake3::Hasher::new);
         let end = source.len.unwrap_or(u64::MAX);
         let mut offset = 0;
@@ -189,13 +196,13 @@ impl<'a> Lane<'a> {
     fn call_for_help(&self, file: &Arc<Outgoing>, source: &Source, ranges: Vec<Range<u64>>) {
         let (Sender { engine, queue, .. }, size) = (self.sender, source.meta.size);
         *file.pieces.lock().unwrap() = Some(Pieces::new(source, ranges, engine));
-        for _ in 1..size.div_ceil(engine.piece_len()).min(self.lanes as u64) {
+        for _ in 1..size.div_ceil(engine.piece_len()).min(self.workers as u64) {
             queue.push_front(Arc::clone(file), Job::Help);
         }
         queue.wake();
     }
 
-    fn in_pieces(&mut self, file: &Outgoing, source: &Source) -> Result<(), Setback> {
+    fn in_pieces(&mut self, file: &Outgoing, source: &Source) -> Result<(), TransferError> {
         let options = &self.sender.engine.options;
         let next = || file.pieces.lock().unwrap().as_mut()?.next(source);
         while let Some(piece) = next() {
@@ -232,7 +239,7 @@ impl<'a> Lane<'a> {
         file: &Outgoing,
         source: &Source,
         range: Range<u64>,
-    ) -> Result<u64, Setback> {
+    ) -> Result<u64, TransferError> {
         let len = (range.end - range.start).min(FRAME).min(self.sender.engine.step() as u64);
         let mut writer = self.writer.lock().unwrap();
         let before = Writer::METHODS.map(|method| (method, writer.sent_by(method)));
@@ -257,7 +264,7 @@ impl<'a> Lane<'a> {
         file: &Outgoing,
         source: &Source,
         range: Range<u64>,
-    ) -> Result<u64, Setback> {
+    ) -> Result<u64, TransferError> {
         let (ring, reader) = self.ring.as_mut().expect("the caller has looked");
         let len = (range.end - range.start).min(SLOT.min(self.sender.engine.step()) as u64);
         let room = ring.room(reader, len as usize)?;
@@ -277,7 +284,7 @@ impl<'a> Lane<'a> {
         source: &Source,
         range: Range<u64>,
         hasher: Option<&mut blake3::Hasher>,
-    ) -> Result<u64, Setback> {
+    ) -> Result<u64, TransferError> {
         let (engine, offset) = (self.sender.engine, range.start);
         let block = self.mover.block(engine);
         let len = source.read(block, range)?;

@@ -4,9 +4,9 @@ use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use super::shortcut::{Shortcut, WORTH_IT};
-use crate::cmd::copy::remote::link::Link;
-use crate::cmd::copy::remote::{Setback, frames};
+use super::direct_file::{DirectFile, MIN_DIRECT_LEN};
+use crate::cmd::copy::remote::session::Session;
+use crate::cmd::copy::remote::{TransferError, frames};
 use crate::fs::transfer::data::{Cache, Engine, Mover, Output};
 use crate::fs::transfer::entry::{Name, Place};
 use crate::fs::transfer::fault::{self, Blame, Fault};
@@ -15,7 +15,7 @@ use crate::fs::transfer::report::Count;
 use crate::fs::transfer::target::{Incoming, RESUMABLE, Slot};
 use crate::net::wire::Error;
 
-pub struct Arrival {
+pub struct IncomingFile {
     pub id: u64,
     pub size: u64,
     place: Arc<Place>,
@@ -45,20 +45,20 @@ pub struct Open {
     resumed: u64,
     /// Held by a stream that splices a frame which has all arrived.
     pub turn: Mutex<()>,
-    shortcut: OnceLock<Shortcut>,
+    direct_file: OnceLock<DirectFile>,
 }
 
 impl Open {
     /// The first call reserves the file's blocks. Not sooner: thousands of files can be on offer,
     /// and the disk need not have room for them all beside those that they replace.
-    pub fn shortcut(&self, engine: &Engine) -> &Shortcut {
-        self.shortcut.get_or_init(|| {
+    pub fn direct_file(&self, engine: &Engine) -> &DirectFile {
+        self.direct_file.get_or_init(|| {
             let meta = &self.incoming.slot().entry.meta;
             let is_reserved = !meta.has_holes() && engine.preallocate(&self.output(), meta.size);
             let is_left_to_us = engine.options.method.is_none() && self.cache == Cache::Use;
-            match is_reserved && is_left_to_us && meta.size >= WORTH_IT {
-                true => Shortcut::open(self.incoming.fd()),
-                false => Shortcut::default(),
+            match is_reserved && is_left_to_us && meta.size >= MIN_DIRECT_LEN {
+                true => DirectFile::open(self.incoming.fd()),
+                false => DirectFile::default(),
             }
         })
     }
@@ -73,7 +73,7 @@ impl Open {
     }
 }
 
-impl Arrival {
+impl IncomingFile {
     pub fn new(id: u64, slot: Slot) -> Self {
         let size = slot.entry.meta.size;
         Self {
@@ -89,7 +89,7 @@ impl Arrival {
     }
 
     /// Asks for the bytes that are not here yet.
-    pub fn ask(&self, engine: &Engine, link: &Link) -> Result<(), Setback> {
+    pub fn ask(&self, engine: &Engine, session: &Session) -> Result<(), TransferError> {
         let whole = (self.size > 0).then_some(0..self.size);
         let ranges = match self.size >= RESUMABLE {
             true => self.open(engine)?.map(|open| open.incoming.missing()).unwrap_or_default(),
@@ -97,7 +97,7 @@ impl Arrival {
         };
         self.missing.store(ranges.iter().map(|range| range.end - range.start).sum(), SeqCst);
         let kind = if ranges.is_empty() && self.size > 0 { frames::STORED } else { frames::WANT };
-        Ok(link.send(kind, [self.id], &frames::put_ranges(&ranges))?)
+        Ok(session.send(kind, [self.id], &frames::put_ranges(&ranges))?)
     }
 
     /// The file to write to, made on first use. `None` if another stream has given it up.
@@ -121,7 +121,7 @@ impl Arrival {
                     end: 0.into(),
                     resumed,
                     turn: Mutex::default(),
-                    shortcut: OnceLock::new(),
+                    direct_file: OnceLock::new(),
                 })
             }
         };
@@ -170,7 +170,7 @@ impl Arrival {
         engine: &Engine,
         mover: &mut Mover,
         hash: blake3::Hash,
-    ) -> Result<bool, Setback> {
+    ) -> Result<bool, TransferError> {
         if self.take_hash(engine, mover, self.size)? != Some(hash) {
             return Ok(false);
         }
@@ -189,7 +189,7 @@ impl Arrival {
         len: u64,
         expected: Option<blake3::Hash>,
         has_grown: bool,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), TransferError> {
         let (options, counts) = (&engine.options, &engine.report.counts);
         let Some(open) = self.open(engine)? else { return Ok(()) };
         if open.end.load(SeqCst) != len || options.direct || options.sparse == When::Always {

@@ -17,7 +17,7 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 /// After this much silence, an end lets another copy have its locks. That waits for 10 s.
 const GIVE_WAY_AFTER: Duration = Duration::from_secs(4);
 
-pub struct Link {
+pub struct Session {
     pub control: Mutex<Writer>,
     closers: Mutex<Vec<Closer>>,
     is_broken: AtomicBool,
@@ -31,7 +31,7 @@ pub struct Link {
     user: Option<(Arc<Console>, String)>,
 }
 
-impl Link {
+impl Session {
     pub fn new(control: Writer, closer: Closer, user: Option<(Arc<Console>, String)>) -> Arc<Self> {
         let (control, closers) = (Mutex::new(control), Mutex::new(vec![closer]));
         Arc::new(Self {
@@ -51,11 +51,11 @@ impl Link {
     }
 
     /// Runs `work`, and meanwhile shows the other end that this one is alive, however long it
-    /// hashes or syncs. So silence means a dead link, which the reader's timeout then ends.
+    /// hashes or syncs. So silence means a dead connection, which the reader's timeout then ends.
     pub fn with_heartbeat<T>(&self, stall_timeout: Duration, work: impl FnOnce() -> T) -> T {
         // A failure is left to the reader: the other end may just have finished.
         let beat = || drop(self.send(frames::HEARTBEAT, [], &[]).and_then(|()| self.flush()));
-        // On a thread of its own, since a dead link can hold up the heartbeat.
+        // On a thread of its own, since a dead connection can hold up the heartbeat.
         let mut last = (0, Instant::now());
         let give_way = || match self.heard.load(SeqCst) {
             heard if heard != last.0 => last = (heard, Instant::now()),
@@ -129,7 +129,7 @@ impl Link {
 }
 
 /// The far end speaks to the user through the near one.
-impl Voice for Link {
+impl Voice for Session {
     fn tell(&self, event: Event) {
         let (kind, payload) = frames::put_event(&event);
         let sent = self.send(kind, [], &payload);
@@ -147,12 +147,12 @@ pub fn expect(reader: &mut Reader, kind: u8) -> Result<&[u8], Error> {
     if reader.frame()?.kind == kind { reader.payload(MAX_FIELDS) } else { Err(Error::Malformed) }
 }
 
-/// Runs `work` on a thread with room for the deepest tree. Its failure breaks the link.
+/// Runs `work` on a thread with room for the deepest tree. Its failure breaks the session.
 pub fn spawn<'scope>(
     scope: &'scope std::thread::Scope<'scope, '_>,
-    link: &'scope Link,
+    session: &'scope Session,
     work: impl FnOnce() -> Result<(), Error> + Send + 'scope,
 ) {
-    let spawned = crate::fs::transfer::walk::thread().spawn_scoped(scope, || link.check(work()));
-    link.check(spawned.map_err(Error::Io));
+    let spawned = crate::fs::transfer::walk::thread().spawn_scoped(scope, || session.check(work()));
+    session.check(spawned.map_err(Error::Io));
 }

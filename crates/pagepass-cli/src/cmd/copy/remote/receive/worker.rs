@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use pagepass::{Method, Side};
 
 use super::Receiver;
-use super::arrival::{Arrival, Open};
-use crate::cmd::copy::remote::Setback;
+use super::file::{IncomingFile, Open};
+use crate::cmd::copy::remote::TransferError;
 use crate::cmd::copy::remote::frames::{self, MAX_DATA};
 use crate::cmd::copy::remote::streams::Stream;
 use crate::fs::transfer::data::{Block, Cache, Mover, Output};
@@ -24,7 +24,7 @@ const LARGE: u64 = 256 << 10;
 /// The most of a payload that a reader has taken from the socket along with its head.
 const READ_AHEAD: u64 = 64 << 10;
 
-pub struct Lane<'a> {
+pub struct Worker<'a> {
     receiver: &'a Receiver<'a>,
     mover: Mover,
     block: Option<Block>,
@@ -34,7 +34,7 @@ pub struct Lane<'a> {
     unflushed: u32,
 }
 
-impl<'a> Lane<'a> {
+impl<'a> Worker<'a> {
     pub fn new(receiver: &'a Receiver<'a>) -> Self {
         Self { receiver, mover: Mover::default(), block: None, splices: false, unflushed: 0 }
     }
@@ -66,7 +66,7 @@ impl<'a> Lane<'a> {
 
     fn flush(&mut self) -> Result<(), Error> {
         self.unflushed = 0;
-        self.receiver.link.flush()
+        self.receiver.session.flush()
     }
 
     /// `placed` is what RDMA has brought in the place of a payload.
@@ -90,13 +90,13 @@ impl<'a> Lane<'a> {
 
     fn work(
         &mut self,
-        file: &Arrival,
+        file: &IncomingFile,
         frame: &Frame,
         mut head: Decoder<'_>,
         reader: &mut Reader,
         placed: Option<&[u8]>,
-    ) -> Result<(), Setback> {
-        let Receiver { engine, link, .. } = self.receiver;
+    ) -> Result<(), TransferError> {
+        let Receiver { engine, session, .. } = self.receiver;
         let mut number = || head.u64().map_err(Error::from);
         match frame.kind {
             kind if kind == frames::DATA || placed.is_some() => {
@@ -110,7 +110,7 @@ impl<'a> Lane<'a> {
                 // The file is let go of first: the last piece lets another stream publish it.
                 file.open(engine)?.map_or(Ok(()), |open| open.incoming.note_written(range))?;
                 if file.count_stored(len.ok_or(Error::Malformed)?)? {
-                    link.send(frames::STORED, [file.id], &[])?;
+                    session.send(frames::STORED, [file.id], &[])?;
                     self.flush()?;
                 }
                 return Ok(());
@@ -120,7 +120,7 @@ impl<'a> Lane<'a> {
                 let hash = frames::get_hash(reader.payload(32)?).map_err(Error::from)?;
                 if !file.keep_if(engine, &mut self.mover, hash)? {
                     if !engine.options.dry_run {
-                        return file.ask(engine, link);
+                        return file.ask(engine, session);
                     }
                     file.pretend();
                 }
@@ -138,20 +138,20 @@ impl<'a> Lane<'a> {
 
     fn store(
         &mut self,
-        file: &Arrival,
+        file: &IncomingFile,
         open: &Open,
         (offset, len): (u64, u64),
         reader: &mut Reader,
         placed: Option<&[u8]>,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), TransferError> {
         let (engine, output) = (self.receiver.engine, open.output());
         if len > MAX_DATA as u64 || offset > i64::MAX as u64 {
             return Err(Error::Malformed.into());
         }
         let is_first = !file.is_counted.swap(true, SeqCst);
-        let pass = open.shortcut(engine).admit(offset, len);
-        let output = pass.as_ref().map_or(output, |pass| Output {
-            fd: pass.as_fd(),
+        let guard = open.direct_file(engine).admit(offset, len);
+        let output = guard.as_ref().map_or(output, |guard| Output {
+            fd: guard.as_fd(),
             cache: Cache::Bypass,
             ..output
         });
