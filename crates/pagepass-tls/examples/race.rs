@@ -3,7 +3,7 @@
 //! Each server reads a request from a loopback socket and answers with a cached file, 128 KiB at a
 //! time. The figure is the server thread's CPU time, as the median of rounds taken in turn.
 //!
-//! `cargo run --profile tuning -p pagepass-tls --example race`
+//! `taskset -c 1 cargo run --profile tuning -p pagepass-tls --example race`
 
 use std::fs::File;
 use std::io::{Read, Write};
