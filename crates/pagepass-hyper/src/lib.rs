@@ -31,7 +31,7 @@
 //! least the last 256 KiB, and all of a file that was written a moment ago, unless you promise that
 //! the file is [immutable](FileResponse::immutable).
 
-#![warn(missing_docs, missing_debug_implementations)]
+#![warn(missing_docs, missing_debug_implementations, unnameable_types)]
 
 mod body;
 mod claim;
@@ -49,6 +49,12 @@ pub use response::{FileResponse, OpenError};
 pub use serve::serve;
 pub use services::{ServeDir, ServeFile};
 pub use transparent::{Transparent, transparent};
+
+/// The types that [`serve`] and [`transparent`] name in their signatures. No program needs to build one.
+pub mod types {
+    pub use crate::serve::{Accepting, Connecting, Connection, Joining, Outermost};
+    pub use crate::transparent::Inspect;
+}
 
 type BoxFuture<T> = std::pin::Pin<Box<dyn Future<Output = T> + Send>>;
 

@@ -12,10 +12,17 @@ use axum::body::{Body, HttpBody};
 pub(crate) struct Identity([usize; 2]);
 
 impl Identity {
-    /// `None` for a body that is empty or of unknown length, or if axum's is no longer two words.
+    /// `None` for a body that is empty or of unknown length.
     pub(crate) fn of(body: &Body) -> Option<Self> {
         type Words = [*const (); 2];
-        let is_boxed = size_of::<Body>() == size_of::<Words>() && body.size_hint().exact()? > 0;
+        // If axum's body is no longer a box and its vtable, this crate does not compile.
+        const {
+            assert!(
+                size_of::<Body>() == size_of::<Words>()
+                    && align_of::<Body>() == align_of::<Words>()
+            )
+        };
+        let is_boxed = body.size_hint().exact()? > 0;
         // SAFETY: the sizes are equal. A type that can hold any boxed body needs both words for
         // that, so both are initialised pointers; only an empty body could be stored in less.
         let words = is_boxed.then(|| unsafe { std::mem::transmute_copy::<Body, Words>(body) })?;

@@ -145,3 +145,11 @@ mod tests {
         );
     }
 }
+
+/// Seconds since 1970, by a clock that costs a memory read.
+pub fn unix_time() -> u64 {
+    rustix::time::clock_gettime(rustix::time::ClockId::RealtimeCoarse)
+        .tv_sec
+        .try_into()
+        .unwrap_or(0)
+}

@@ -2,6 +2,7 @@
 
 pub mod direct;
 pub mod kind;
+pub mod publish;
 pub mod scratch;
 pub mod transfer;
 pub mod write;

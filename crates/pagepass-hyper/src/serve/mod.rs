@@ -23,7 +23,7 @@ use tower::Service;
 
 use crate::BoxFuture;
 use crate::claim::Claim;
-use connection::Connection;
+pub use connection::Connection;
 use markers::{Jobs, MarkerBody};
 
 /// axum gives connection info for any listener that is inside a `TapIo`.

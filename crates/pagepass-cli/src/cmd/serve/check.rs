@@ -3,8 +3,9 @@
 use std::fmt::Write;
 use std::path::Path;
 
+use super::options::Options;
 use super::server::Checked;
-use super::settings::{Options, Site};
+use super::site::Site;
 use super::{listeners, tls};
 use crate::base::failure::{Failure, print, printable, say};
 use crate::daemon::log::Log;

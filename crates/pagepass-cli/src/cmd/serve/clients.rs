@@ -12,9 +12,9 @@ use crate::net::Network;
 static OPEN: LazyLock<Mutex<HashMap<IpAddr, usize>>> = LazyLock::new(Mutex::default);
 
 /// One of a client's connections, until it is dropped.
-pub struct Ticket(IpAddr);
+pub struct ClientSlot(IpAddr);
 
-impl Ticket {
+impl ClientSlot {
     /// `None` if the client has `limit` already.
     pub fn take(client: IpAddr, limit: usize) -> Option<Self> {
         let key = owner_of(client);
@@ -27,7 +27,7 @@ impl Ticket {
     }
 }
 
-impl Drop for Ticket {
+impl Drop for ClientSlot {
     fn drop(&mut self) {
         let mut open = open();
         match open.get_mut(&self.0) {

@@ -9,7 +9,7 @@ use pagepass_http::preamble::proxy;
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, recv};
 
-use super::clients::{Ticket, is_trusted};
+use super::clients::{ClientSlot, is_trusted};
 use super::context::{Context, Done};
 use super::link::{Link, Wait};
 use super::protocol::{Next, Protocol};
@@ -28,7 +28,7 @@ pub struct Connection {
     phase: Phase,
     /// Done only once it has to wait: a connection with one small request never does.
     registered: bool,
-    _ticket: Option<Ticket>,
+    _slot: Option<ClientSlot>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -48,7 +48,7 @@ impl Connection {
             input: Vec::new(),
             phase: Phase::Arriving,
             registered: false,
-            _ticket: None,
+            _slot: None,
         }
     }
 
@@ -84,7 +84,7 @@ impl Connection {
     pub fn done(&mut self, stream: u32, done: Done, context: &mut Context<'_>) -> io::Result<()> {
         match done {
             Done::Fetched(fetched) if stream == 0 => {
-                self.link.fetched(fetched.inspect_err(|error| report_cut(error, context))?)
+                self.link.fetched(fetched.inspect_err(|error| report_cut(error, context.stats()))?)
             }
             done => self.protocol.done(&mut self.link, stream, done, &mut self.input, context)?,
         }
@@ -166,10 +166,10 @@ impl Connection {
         }
         let client = self.link.peer.filter(|_| !is_trusted(&settings.trusted, self.link.peer));
         let limit = client.zip(settings.max_connections_per_client);
-        self._ticket = limit.and_then(|(client, limit)| Ticket::take(client, limit));
+        self._slot = limit.and_then(|(client, limit)| ClientSlot::take(client, limit));
         if context.reactor.total_connections() >= settings.max_connections {
             self.refuse(Status::SERVICE_UNAVAILABLE, context);
-        } else if limit.is_some() && self._ticket.is_none() {
+        } else if limit.is_some() && self._slot.is_none() {
             self.refuse(Status::TOO_MANY_REQUESTS, context);
         } else {
             self.phase = Phase::Open;

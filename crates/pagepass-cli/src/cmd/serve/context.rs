@@ -4,20 +4,19 @@ use std::io;
 use std::sync::Arc;
 use std::time::Instant;
 
-use pagepass_http::{Method, Request, Status};
+use pagepass_http::Status;
 
 use super::access_log::{AccessLog, Note};
-use super::deferred::Deferred;
-use super::files::{Cache, Fetched, Files, Patience, WouldBlock};
-use super::handler::{self, Asker, Scratch};
-use super::link::Link;
-use super::response::{Date, Queue, Response};
+use super::body::{Fetched, Queue};
+use super::files::Cache;
+use super::handler::Scratch;
+use super::response::{Date, Response};
+use super::root::Patience;
 use super::settings::Settings;
 use super::stats::Stats;
 use super::stream::{Part, Stream};
-use super::upload::Upload;
-use super::worker::{Message, Worker};
-use super::{clients, http1};
+use super::upload::{Receiver, Upload};
+use super::worker::Worker;
 use crate::daemon::metrics::Handle;
 use crate::daemon::reactor::{Mailbox, Pool, Reactor, Token};
 
@@ -37,13 +36,13 @@ pub struct Local {
     pub log: Option<AccessLog>,
     pub date: Date,
     pub draining: bool,
-    /// Where [`Context::answer`] leaves its result.
+    /// Where the handler leaves its result.
     pub response: Response,
     pub stats: Handle<Stats>,
-    scratch: Scratch,
+    pub scratch: Scratch,
     #[allow(clippy::vec_box, reason = "connections hold them boxed, to stay small when idle")]
     queues: Vec<Box<Queue>>,
-    pools: Pools,
+    pub pools: Pools,
 }
 
 /// The threads that all workers share. Kept apart so that one kind of work cannot starve another.
@@ -54,25 +53,21 @@ pub struct Pools {
     upload: Pool,
 }
 
+pub enum Message {
+    Done { token: Token, stream: u32, done: Done },
+    Reload(Arc<Settings>),
+}
+
 /// The result of work done off the loop.
 pub enum Done {
-    /// The answer to a request that [`Context::answer`] put off, or to a finished upload.
+    /// The answer to a request that was put off, or to a finished upload.
     Response(Response),
     /// That request is a PUT, and its body is wanted.
     Upload(Box<Upload>),
     Produced(io::Result<Part>),
     /// With stream 0, for the connection's own queue.
     Fetched(io::Result<Fetched>),
-    Received(Box<http1::Receiver>),
-}
-
-/// Whether [`Context::answer`] could answer at once.
-#[derive(PartialEq, Eq)]
-pub enum Answer {
-    /// It is in [`Local::response`].
-    Ready,
-    /// A [`Done::Response`] or [`Done::Upload`] will come.
-    Later,
+    Received(Box<Receiver>),
 }
 
 impl Pools {
@@ -136,39 +131,6 @@ impl Context<'_> {
         }
     }
 
-    /// Runs the handler: here if that takes no waiting, else on a copy of the request elsewhere.
-    /// `stream` comes back with the result. The note, if the log is on, is for [`log`](Self::log).
-    pub fn answer(
-        &mut self,
-        request: &Request<'_>,
-        link: &mut Link,
-        stream: u32,
-    ) -> (Answer, Option<Note>) {
-        let (now, local) = (self.reactor.now(), &mut *self.local);
-        let client = clients::behind_proxies(request, link.peer, &local.settings.trusted);
-        let note = local.log.as_mut().map(|log| log.begin(Some(request), client, now));
-        link.has_written |= matches!(request.method, Method::Put | Method::Delete);
-        let mut asker = Asker::new(client, !link.transport.is_plain());
-        let files = Files::Cached(&mut local.cache, now);
-        match handler::answer(
-            request,
-            &mut asker,
-            &local.settings,
-            files,
-            &mut local.scratch,
-            &mut local.response,
-        ) {
-            Ok(_) => (Answer::Ready, note),
-            Err(WouldBlock(lane)) => {
-                local.stats.jobs.add(1);
-                let shared = (Arc::clone(&local.settings), local.pools.clone());
-                let reply = self.reply_to(link.token, stream);
-                Deferred::new(request, asker, link.presence(), shared, reply).begin(lane);
-                (Answer::Later, note)
-            }
-        }
-    }
-
     /// Writes a finished or failed exchange to the access log.
     pub fn log(&mut self, note: Note, status: Status, body_bytes: u64) {
         if let Some(log) = &mut self.local.log {
@@ -214,7 +176,7 @@ impl Context<'_> {
         pool.run(move || reply.send(job()));
     }
 
-    fn reply_to(&self, token: Token, stream: u32) -> Reply {
+    pub fn reply_to(&self, token: Token, stream: u32) -> Reply {
         Reply { mailbox: self.reactor.mailbox(), token, stream }
     }
 }

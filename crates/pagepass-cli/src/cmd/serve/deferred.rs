@@ -1,4 +1,4 @@
-//! A request that could not be answered on its loop, on its way through the other lanes.
+//! Answering a request on its loop, or if that would wait, on its way through the other lanes.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -6,11 +6,15 @@ use std::time::{Duration, Instant};
 
 use pagepass_http::{Method, OwnedRequest, Request, Status};
 
+use super::access_log::Note;
 use super::admission::budget::{self, Permit};
 use super::admission::{Presence, Waiter, logins};
-use super::context::{Done, Pools, Reply};
-use super::files::{Files, Lane, WouldBlock};
-use super::handler::{self, Asker, Scratch};
+use super::clients;
+use super::context::{Context, Done, Pools, Reply};
+use super::files::Files;
+use super::halt::{Lane, WouldBlock};
+use super::handler::{self, Requester, Scratch};
+use super::link::Link;
 use super::response::Response;
 use super::settings::Settings;
 
@@ -26,9 +30,51 @@ const BENEFIT_OF_DOUBT: Duration = Duration::from_secs(1);
 
 static BYTES: AtomicUsize = AtomicUsize::new(0);
 
-pub struct Deferred {
+/// Whether [`answer`] could answer at once.
+#[derive(PartialEq, Eq)]
+pub enum Answer {
+    /// It is in the worker's `response`.
+    Ready,
+    /// A [`Done::Response`] or [`Done::Upload`] will come.
+    Later,
+}
+
+/// Runs the handler: here if that takes no waiting, else on a copy of the request elsewhere.
+/// `stream` comes back with the result. The note, if the log is on, is for [`Context::log`].
+pub fn answer(
+    request: &Request<'_>,
+    link: &mut Link,
+    stream: u32,
+    context: &mut Context<'_>,
+) -> (Answer, Option<Note>) {
+    let (now, local) = (context.reactor.now(), &mut *context.local);
+    let client = clients::behind_proxies(request, link.peer, &local.settings.trusted);
+    let note = local.log.as_mut().map(|log| log.begin(Some(request), client, now));
+    link.has_written |= matches!(request.method, Method::Put | Method::Delete);
+    let mut requester = Requester::new(client, !link.transport.is_plain());
+    let files = Files::Cached(&mut local.cache, now);
+    match handler::answer(
+        request,
+        &mut requester,
+        &local.settings,
+        files,
+        &mut local.scratch,
+        &mut local.response,
+    ) {
+        Ok(_) => (Answer::Ready, note),
+        Err(WouldBlock(lane)) => {
+            local.stats.jobs.add(1);
+            let shared = (Arc::clone(&local.settings), local.pools.clone());
+            let reply = context.reply_to(link.token, stream);
+            Deferred::new(request, requester, link.presence(), shared, reply).begin(lane);
+            (Answer::Later, note)
+        }
+    }
+}
+
+struct Deferred {
     request: OwnedRequest,
-    asker: Asker,
+    requester: Requester,
     presence: Arc<Presence>,
     /// A PUT or DELETE is carried out even if its client has left.
     writes: bool,
@@ -50,9 +96,9 @@ impl Drop for Weight {
 }
 
 impl Deferred {
-    pub fn new(
+    fn new(
         request: &Request<'_>,
-        mut asker: Asker,
+        mut requester: Requester,
         presence: Arc<Presence>,
         (settings, pools): (Arc<Settings>, Pools),
         reply: Reply,
@@ -60,14 +106,24 @@ impl Deferred {
         let fields = request.fields.iter().map(|field| field.name.len() + field.value.len() + 64);
         let weight = Weight(OVERHEAD + request.target.len() + fields.sum::<usize>());
         BYTES.fetch_add(weight.0, Relaxed);
-        asker.presence = Some(Arc::clone(&presence));
+        requester.presence = Some(Arc::clone(&presence));
         let writes = matches!(request.method, Method::Put | Method::Delete);
         let (request, since) = (OwnedRequest::new(request), Instant::now());
-        Box::new(Self { request, asker, presence, writes, since, settings, pools, reply, weight })
+        Box::new(Self {
+            request,
+            requester,
+            presence,
+            writes,
+            since,
+            settings,
+            pools,
+            reply,
+            weight,
+        })
     }
 
     /// Sends a new request on its way, unless too many are.
-    pub fn begin(self: Box<Self>, lane: Lane) {
+    fn begin(self: Box<Self>, lane: Lane) {
         if BYTES.load(Relaxed) - self.weight.0 >= MOST_BYTES {
             return self
                 .refuse(Status::SERVICE_UNAVAILABLE, "too many requests are waiting; try again");
@@ -78,7 +134,7 @@ impl Deferred {
     fn join(mut self: Box<Self>, lane: Lane) {
         self.since = Instant::now();
         match lane {
-            Lane::Login => logins::wait(self.asker.client, self),
+            Lane::Login => logins::wait(self.requester.client, self),
             Lane::Disk => self.pools.disk.clone().run(move || self.run(lane)),
             Lane::Compute => self.pools.compute.clone().run(move || self.run(lane)),
             Lane::Budget => budget::wait(Arc::clone(&self.presence), self),
@@ -96,7 +152,14 @@ impl Deferred {
         let mut response = Response::new(Status::OK);
         let result = self.request.with(|request| {
             let (files, scratch) = (Files::Blocking(lane), &mut Scratch::default());
-            handler::answer(request, &mut self.asker, &self.settings, files, scratch, &mut response)
+            handler::answer(
+                request,
+                &mut self.requester,
+                &self.settings,
+                files,
+                scratch,
+                &mut response,
+            )
         });
         match result {
             Ok(upload) => self.reply.send(upload.map_or(Done::Response(response), Done::Upload)),
@@ -121,7 +184,7 @@ impl Waiter for Deferred {
         if permit.is_none() {
             return self.run(Lane::Login);
         }
-        self.asker.permit = permit;
+        self.requester.permit = permit;
         self.join(Lane::Disk);
     }
 }

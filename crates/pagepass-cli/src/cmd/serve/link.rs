@@ -6,13 +6,14 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use pagepass::guard::poll_interval;
+use pagepass::internal::queued;
 use pagepass::{Error, Progress, Side, Stop};
 
 use super::admission::Presence;
+use super::body::{Fetched, Queue, Then};
 use super::context::{Context, Done, Local};
-use super::files::Fetched;
-use super::response::Queue;
-use super::stream::report_cut;
+use super::stream::{Stream, Waiting, report_cut};
 use super::transport::Transport;
 use crate::base::rate::Limiter;
 use crate::daemon::reactor::{Readiness, Token};
@@ -194,7 +195,7 @@ impl Link {
     /// epoll, a timer, or the job that reads a cold range.
     pub fn flush(&mut self, context: &mut Context<'_>) -> io::Result<()> {
         if let Some((file, ..)) = self.queue.as_ref().and_then(|queue| queue.front_file()) {
-            file.check().inspect_err(|error| report_cut(error, context))?;
+            file.check().inspect_err(|error| report_cut(error, context.stats()))?;
         }
         // Not under TLS: in Linux 6.1's kernel TLS, a limit on unsent bytes stalls the socket.
         let flows = self.limiter.is_none() && self.pause != Pause::Fetching;
@@ -251,7 +252,8 @@ impl Link {
         let stop = match result {
             Ok(progress) => progress.stop,
             Err(error) if error.side() == Side::Source => {
-                return Err(io::Error::from(error)).inspect_err(|error| report_cut(error, context));
+                return Err(io::Error::from(error))
+                    .inspect_err(|error| report_cut(error, context.stats()));
             }
             Err(error) => return if self.orphan() { Ok(()) } else { Err(error.into()) },
         };
@@ -274,6 +276,35 @@ impl Link {
     fn pause_until(&mut self, when: Instant, context: &mut Context<'_>) {
         self.pause = Pause::Until(when);
         context.reactor.wake_at(when, self.token);
+    }
+
+    /// Whether the next part of `stream` may be made, once the last is all in the connection's queue. If not,
+    /// the connection will be driven again.
+    pub fn is_ready_for(&mut self, stream: &mut Stream, context: &mut Context<'_>) -> bool {
+        let (now, end) = (context.now(), self.sent + self.queued());
+        let wait = stream.wait.get_or_insert(Waiting { since: now, end, until: now, queued: 0 });
+        let pause = match stream.then {
+            _ if self.is_orphaned() || now < wait.until => return false,
+            Then::More | Then::End => return true,
+            Then::Sleep(time) => time.saturating_sub(now - wait.since),
+            Then::Drain(_) if self.sent < wait.end => return false,
+            // TLS has copied whatever left the queue.
+            Then::Drain(_) if !self.transport.is_plain() => return true,
+            Then::Drain(slack) => match queued(&self.transport) {
+                queued if queued <= slack + (self.sent - wait.end) => return true,
+                queued => {
+                    if std::mem::replace(&mut wait.queued, queued) != queued {
+                        self.since = now;
+                    }
+                    poll_interval(now - wait.since)
+                }
+            },
+        };
+        if pause > Duration::ZERO {
+            wait.until = now + pause;
+            context.reactor.wake_at(wait.until, self.token);
+        }
+        pause.is_zero()
     }
 
     /// Takes the result of the job that [`flush`](Self::flush) started.

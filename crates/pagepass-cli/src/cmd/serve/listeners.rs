@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::settings::Options;
-use super::transport::Door;
+use super::options::Options;
+use super::transport::Security;
 use crate::base::failure::{Failure, say};
 use crate::daemon::upgrade::Inherited;
 use crate::net::{Address, Listener};
@@ -27,7 +27,7 @@ struct Open {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
-    Http(Door),
+    Http(Security),
     Metrics,
     Upgrade,
 }
@@ -48,7 +48,7 @@ impl Listeners {
     /// The listeners that `options` ask for: those of `self` where they fit, else new ones.
     pub fn renewed(&self, options: &Options) -> Result<Self, Failure> {
         let (mut spare, mut open) = (self.0.clone(), Vec::new());
-        let main = Role::Http(if options.has_tls() { Door::Tls } else { Door::Plain });
+        let main = Role::Http(if options.has_tls() { Security::Tls } else { Security::Plain });
         let wanted = wanted(options, main, spare.iter().any(|open| open.activated));
         for (address, role) in &wanted {
             // Port 0 must not take a socket that another setting names outright.
@@ -82,9 +82,9 @@ impl Listeners {
     }
 
     /// Those that the workers accept on.
-    pub fn tagged(&self) -> Vec<(Arc<Listener>, Door)> {
+    pub fn tagged(&self) -> Vec<(Arc<Listener>, Security)> {
         let doors = self.0.iter().filter_map(|open| match open.role {
-            Some(Role::Http(door)) => Some((Arc::clone(&open.listener), door)),
+            Some(Role::Http(security)) => Some((Arc::clone(&open.listener), security)),
             _ => None,
         });
         doors.collect()
@@ -103,16 +103,16 @@ impl Listeners {
     pub fn https_port(&self) -> Option<u16> {
         self.tagged()
             .iter()
-            .filter(|(_, door)| *door == Door::Tls)
+            .filter(|(_, security)| *security == Security::Tls)
             .find_map(|(listener, _)| listener.address().port())
     }
 
     /// Prints the URL of each listener that `before` did not serve in the same way.
     pub fn announce(&self, before: &Self, what: &str) {
         let before = before.tagged();
-        for (listener, door) in self.tagged() {
-            if !before.iter().any(|(old, was)| Arc::ptr_eq(old, &listener) && *was == door) {
-                say(format_args!("serving {what} at {}", url(listener.address(), door)));
+        for (listener, security) in self.tagged() {
+            if !before.iter().any(|(old, was)| Arc::ptr_eq(old, &listener) && *was == security) {
+                say(format_args!("serving {what} at {}", url(listener.address(), security)));
             }
         }
     }
@@ -120,7 +120,7 @@ impl Listeners {
 
 /// Every address that a start would bind.
 pub fn addresses(options: &Options) -> Vec<Address> {
-    let wanted = wanted(options, Role::Http(Door::Plain), false);
+    let wanted = wanted(options, Role::Http(Security::Plain), false);
     wanted.into_iter().map(|(address, _)| address).collect()
 }
 
@@ -132,10 +132,12 @@ fn wanted(options: &Options, main: Role, is_activated: bool) -> Vec<(Address, Ro
         () => Some(Address::Everywhere(443)),
     };
     let main = options.listen.iter().cloned().chain(default).map(|address| (address, main));
-    main.chain(options.listen_http.iter().map(|address| (address.clone(), Role::Http(Door::Plain))))
-        .chain(options.metrics.clone().map(|address| (address, Role::Metrics)))
-        .chain(options.upgrade_socket.clone().map(|path| (Address::Unix(path), Role::Upgrade)))
-        .collect()
+    main.chain(
+        options.listen_http.iter().map(|address| (address.clone(), Role::Http(Security::Plain))),
+    )
+    .chain(options.metrics.clone().map(|address| (address, Role::Metrics)))
+    .chain(options.upgrade_socket.clone().map(|path| (Address::Unix(path), Role::Upgrade)))
+    .collect()
 }
 
 /// Whether `asked` has port 0, and binding it could have given `bound`.
@@ -147,10 +149,10 @@ fn is_any_port_of(asked: &Address, bound: &Address) -> bool {
     }
 }
 
-fn url(address: &Address, door: Door) -> String {
-    let scheme = match door {
-        Door::Plain => "http",
-        Door::Tls => "https",
+fn url(address: &Address, security: Security) -> String {
+    let scheme = match security {
+        Security::Plain => "http",
+        Security::Tls => "https",
     };
     match address {
         Address::Tcp(address) => format!("{scheme}://{address}/"),

@@ -2,22 +2,27 @@
 
 mod access_log;
 mod admission;
+mod body;
 mod check;
 mod clients;
 mod connection;
 mod context;
 mod deferred;
 mod files;
+mod halt;
 mod handler;
 mod http1;
 mod http2;
 mod link;
 mod listeners;
+mod options;
 mod process;
 mod protocol;
 mod response;
+mod root;
 mod server;
 mod settings;
+mod site;
 mod stats;
 mod stream;
 mod tls;
@@ -28,10 +33,10 @@ mod worker;
 
 use std::path::PathBuf;
 
+use self::options::Options;
 use crate::base::failure::{Failure, say};
 use crate::daemon::reactor::{Signal, Signals};
 use server::{Checked, Server};
-use settings::Options;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,20 +1,11 @@
 //! What the handler gives back, in a form that either version of HTTP can send.
 
-use std::io;
-use std::ops::Range;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
-use pagepass::internal::SendQueue;
 use pagepass_http::{Status, field};
-use rustix::time::{ClockId, clock_gettime};
 
-use super::files::{OpenFile, Patience};
-
-pub type Queue = SendQueue<Arc<[u8]>, Arc<OpenFile>>;
-
-/// Up to this size a body is copied in behind its head: one slice costs the kernel less than two.
-const COPY_UP_TO: usize = 2 << 10;
+use super::body::Body;
+use crate::base::machine::unix_time;
 
 /// The protocol adds `Date` and the framing, and leaves the body out for HEAD. A worker reuses one
 /// of these, so that a hot request allocates nothing.
@@ -32,38 +23,6 @@ pub struct Fields {
     pub text: Vec<u8>,
     /// The same for HTTP/2, once it has been needed.
     pub hpack: OnceLock<Box<[u8]>>,
-}
-
-#[derive(Default)]
-pub enum Body {
-    #[default]
-    Empty,
-    Memory(Arc<[u8]>, Range<usize>),
-    /// An offset and a length, in a file that cannot change.
-    File(Arc<OpenFile>, u64, u64),
-    Pieces(Box<Queue>),
-    Stream(Box<dyn Producer>),
-}
-
-/// Makes a body a part at a time.
-pub trait Producer: Send {
-    /// The body's length before the first part, if that is known.
-    fn len(&self) -> Option<u64> {
-        None
-    }
-
-    /// Appends the next part. `None` if it has appended nothing, because it would have to wait.
-    fn produce(&mut self, out: &mut Queue, patience: Patience) -> io::Result<Option<Then>>;
-}
-
-/// What comes after a part.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Then {
-    More,
-    /// More, once at most this many of the bytes so far have yet to reach the client.
-    Drain(u64),
-    Sleep(Duration),
-    End,
 }
 
 impl Response {
@@ -108,38 +67,6 @@ impl Fields {
     }
 }
 
-impl Body {
-    /// `None` for a stream that does not know.
-    pub fn len(&self) -> Option<u64> {
-        match self {
-            Self::Empty => Some(0),
-            Self::Memory(_, range) => Some(range.len() as u64),
-            Self::File(_, _, len) => Some(*len),
-            Self::Pieces(pieces) => Some(pieces.len()),
-            Self::Stream(producer) => producer.len(),
-        }
-    }
-
-    /// Appends the body to `queue`; or, for a stream, returns what produces it.
-    pub fn enqueue(self, queue: &mut Queue) -> Option<Box<dyn Producer>> {
-        match self {
-            Self::Empty => {}
-            Self::Memory(bytes, range) => enqueue_memory(queue, &bytes, range),
-            Self::File(file, offset, len) => queue.push_file(file, offset, len),
-            Self::Pieces(mut pieces) => pieces.move_to(queue, u64::MAX),
-            Self::Stream(producer) => return Some(producer),
-        }
-        None
-    }
-}
-
-pub fn enqueue_memory(queue: &mut Queue, bytes: &Arc<[u8]>, range: Range<usize>) {
-    match range.len() {
-        ..=COPY_UP_TO => queue.push_bytes(&bytes[range]),
-        _ => queue.push_shared(Arc::clone(bytes), range),
-    }
-}
-
 /// The `Date` field, rendered once a second.
 #[derive(Default)]
 pub struct Date {
@@ -157,9 +84,4 @@ impl Date {
         }
         &self.line
     }
-}
-
-/// Seconds since 1970, by a clock that costs a memory read.
-pub fn unix_time() -> u64 {
-    clock_gettime(ClockId::RealtimeCoarse).tv_sec.try_into().unwrap_or(0)
 }

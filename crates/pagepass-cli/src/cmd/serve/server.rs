@@ -5,13 +5,15 @@ use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::Arc;
 
+use super::context::Message;
 use super::context::{Local, Pools};
-use super::files::Patience;
 use super::listeners::{Listeners, Role};
+use super::options::Options;
 use super::process::sandbox::Sandbox;
-use super::settings::{Options, Settings};
+use super::root::Patience;
+use super::settings::Settings;
 use super::stats::{self, Stats};
-use super::worker::{Message, Worker};
+use super::worker::Worker;
 use super::{tls, warm};
 use crate::base::config::Located;
 use crate::base::failure::{Failure, reason, say};
@@ -37,7 +39,7 @@ pub struct Server {
     options: Located<Options>,
     settings: Arc<Settings>,
     listeners: Listeners,
-    tls: tls::Keeper,
+    tls: tls::TlsState,
     sandbox: Sandbox,
     supervisor: Supervisor,
     estate: Estate,
@@ -84,7 +86,7 @@ impl Server {
         let activated = activated.into_iter().map(|listener| (listener, true));
         let inherited = Listeners::inherited(activated.chain(taken.into_iter().flatten()));
         let listeners = inherited.renewed(&options)?;
-        let (mut tls, supervisor) = (tls::Keeper::new(plan.as_ref())?, Supervisor::connect());
+        let (mut tls, supervisor) = (tls::TlsState::new(plan.as_ref())?, Supervisor::connect());
         let sandbox = confine(&options, config, account.as_ref())?;
 
         settings.sites.iter().try_for_each(|site| site.check_access())?;
@@ -97,7 +99,7 @@ impl Server {
         workers.listen(&listeners.tagged());
         let estate = Estate::default();
         estate.set(listeners.all());
-        listeners.find(Role::Upgrade).map(|door| estate.offer(door)).transpose()?;
+        listeners.find(Role::Upgrade).map(|security| estate.offer(security)).transpose()?;
         predecessor.into_iter().for_each(Predecessor::release);
         listeners.announce(&inherited, &describe(&settings));
         supervisor.ready();

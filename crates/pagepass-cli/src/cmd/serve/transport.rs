@@ -7,7 +7,7 @@ use pagepass::Progress;
 use pagepass_tls::{ACME_PROTOCOL, Session, is_plain_http};
 use rustix::net::{RecvFlags, SendFlags, Shutdown};
 
-use super::response::Queue;
+use super::body::Queue;
 use super::settings::Settings;
 
 /// For someone who typed `http://` before an HTTPS port.
@@ -16,7 +16,7 @@ const NOT_PLAIN: &[u8] = b"HTTP/1.1 400 Bad Request\r\nConnection: close\r\n\
 
 /// What a listener is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Door {
+pub enum Security {
     Plain,
     Tls,
 }
@@ -34,10 +34,10 @@ struct Tls {
 }
 
 impl Transport {
-    pub fn accept(socket: OwnedFd, door: Door, settings: &Settings) -> io::Result<Self> {
-        let tls = match door {
-            Door::Plain => None,
-            Door::Tls => {
+    pub fn accept(socket: OwnedFd, security: Security, settings: &Settings) -> io::Result<Self> {
+        let tls = match security {
+            Security::Plain => None,
+            Security::Tls => {
                 // None for the moment in which a reload takes HTTPS away.
                 let session = settings.https.as_ref().ok_or(ErrorKind::NotConnected)?.accept()?;
                 Some(Box::new(Tls { session, may_have_input: false }))

@@ -4,9 +4,10 @@ use std::io;
 
 use pagepass::internal::page_cache;
 
-use super::files::Patience;
 use super::files::directory::Walk;
-use super::settings::{Settings, Site};
+use super::root::Patience;
+use super::settings::Settings;
+use super::site::Site;
 use crate::base::failure::{Failure, say};
 use crate::base::units::Size;
 

@@ -7,16 +7,14 @@
 use std::net::SocketAddr;
 use std::ops::Range;
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
 use std::time::Duration;
 
+use super::body::sweep_snapshots;
 use super::connection::{Connection, DRAIN_GRACE};
-use super::context::{Context, Done, Local};
-use super::files::sweep_snapshots;
+use super::context::{Context, Local, Message};
 use super::http2;
 use super::link::Link;
-use super::settings::Settings;
-use super::transport::{Door, Transport};
+use super::transport::{Security, Transport};
 use crate::daemon::reactor::{Reactor, Readiness, Service, Table, Token};
 
 /// The most that one connection reads in a turn.
@@ -35,11 +33,6 @@ pub struct Worker {
     asking: Vec<(Token, Range<usize>)>,
     /// Connections with none. They go last, so that small requests do not wait behind downloads.
     continuing: Vec<Token>,
-}
-
-pub enum Message {
-    Done { token: Token, stream: u32, done: Done },
-    Reload(Arc<Settings>),
 }
 
 impl Worker {
@@ -99,7 +92,7 @@ impl Worker {
 }
 
 impl Service for Worker {
-    type Tag = Door;
+    type Tag = Security;
     type Message = Message;
 
     fn accept(
@@ -107,9 +100,11 @@ impl Service for Worker {
         reactor: &mut Reactor<Self>,
         socket: OwnedFd,
         peer: Option<SocketAddr>,
-        door: &Door,
+        security: &Security,
     ) {
-        let Ok(transport) = Transport::accept(socket, *door, &self.local.settings) else { return };
+        let Ok(transport) = Transport::accept(socket, *security, &self.local.settings) else {
+            return;
+        };
         let link = Link::new(
             transport,
             peer.map(|peer| peer.ip()),

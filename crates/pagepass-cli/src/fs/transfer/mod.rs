@@ -8,6 +8,7 @@ pub mod entry;
 pub mod fault;
 pub mod landing;
 pub mod local;
+pub mod names;
 pub mod operands;
 pub mod options;
 pub mod report;

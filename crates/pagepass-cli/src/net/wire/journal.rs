@@ -8,7 +8,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{FlockOperation, flock};
@@ -16,6 +16,7 @@ use rustix::io::Errno;
 
 use super::{Decoder, Encoder};
 use crate::base::failure::Failure;
+use crate::fs::publish::replace_private;
 
 const BATCH: &[u8; 4] = b"BTCH";
 const CHECK_LEN: usize = 16;
@@ -110,13 +111,12 @@ impl Journal {
     /// The new file holds the old state, and takes the batch only once it is surely in place.
     fn rewrite(&mut self, batch: &[u8]) -> io::Result<()> {
         let contents = [self.header.as_bytes(), &encode(self.entries())].concat();
-        let fresh = self.path.with_extension("new");
-        let file =
-            File::options().write(true).create(true).truncate(true).mode(0o600).open(&fresh)?;
-        file.write_all_at(&contents, 0)?;
-        file.sync_data()?;
-        fs::rename(&fresh, &self.path)?;
-        self.directory.sync_all()?;
+        let aside = self.path.with_extension("new");
+        let file = replace_private(
+            &self.path,
+            aside.file_name().unwrap_or_default().as_encoded_bytes(),
+            &contents,
+        )?;
         self.len = contents.len() as u64;
         self.rewrite_at = 4 * self.len + SLACK;
         self.append(file, batch)

@@ -14,8 +14,8 @@ use foldhash::HashMap;
 use pagepass_http::Status;
 
 use super::Waiter;
+use crate::base::machine::unix_time;
 use crate::cmd::serve::clients::owner_of;
-use crate::cmd::serve::response::unix_time;
 use crate::daemon::reactor::Pool;
 
 /// Wrong guesses that cost nothing, until none has come for [`MEMORY`].

@@ -15,13 +15,13 @@ use quick_cache::unsync::DefaultLifecycle;
 use quick_cache::{Equivalent, Weighter};
 use rustix::io::{Errno, Result};
 
-use super::document::{Likeness, Node, is_absence, status_of, with_suffix};
-use super::root::{OpenRoot, Patience};
+use super::document::{Freshness, Node, is_absence, status_of, with_suffix};
 use super::siblings::Surveys;
-use super::variant::Content;
 use super::watch::{Fact, Trail, Watcher};
-use super::{Lane, WouldBlock};
-use crate::cmd::serve::settings::Site;
+use crate::cmd::serve::body::Content;
+use crate::cmd::serve::halt::{Lane, WouldBlock};
+use crate::cmd::serve::root::{OpenRoot, Patience};
+use crate::cmd::serve::site::Site;
 use crate::cmd::serve::stats::Stats;
 use crate::daemon::metrics::Handle;
 
@@ -83,7 +83,7 @@ struct Entry {
     /// The watcher's epoch when the facts were last seen to hold.
     epoch: u64,
     verified: Instant,
-    likeness: Likeness,
+    freshness: Freshness,
     weight: u64,
     holds_files: bool,
 }
@@ -176,16 +176,16 @@ impl Cache {
             entry.epoch = epoch;
             return Some(node);
         }
-        let last = if age < WARM { entry.likeness } else { Likeness::Same };
+        let last = if age < WARM { entry.freshness } else { Freshness::Same };
         drop(entry);
-        let likeness =
-            if holds { self.compare(site, path, &node, last, now) } else { Likeness::Changed };
-        if likeness == Likeness::Changed {
+        let freshness =
+            if holds { self.compare(site, path, &node, last, now) } else { Freshness::Changed };
+        if freshness == Freshness::Changed {
             self.entries.remove(&key);
             return None;
         }
         let mut entry = self.entries.peek_mut(&key)?;
-        (entry.epoch, entry.verified, entry.likeness) = (epoch, now, likeness);
+        (entry.epoch, entry.verified, entry.freshness) = (epoch, now, freshness);
         Some(node)
     }
 
@@ -194,17 +194,17 @@ impl Cache {
         site: &Site,
         path: &[u8],
         node: &Node,
-        last: Likeness,
+        last: Freshness,
         now: Instant,
-    ) -> Likeness {
-        let Ok(root) = self.root(site, now) else { return Likeness::Changed };
+    ) -> Freshness {
+        let Ok(root) = self.root(site, now) else { return Freshness::Changed };
         if let Node::File(document) = node {
             return document.compare(&root.open, site.inside(path), last);
         }
         match (node, Node::find(&root.open, site, path, Patience::Never)) {
-            (Node::Directory, Ok(Node::Directory)) => Likeness::Same,
-            (Node::Absent(was), Ok(Node::Absent(is))) if *was == is => Likeness::Same,
-            _ => Likeness::Changed,
+            (Node::Directory, Ok(Node::Directory)) => Freshness::Same,
+            (Node::Absent(was), Ok(Node::Absent(is))) if *was == is => Freshness::Same,
+            _ => Freshness::Changed,
         }
     }
 
@@ -319,7 +319,7 @@ impl Cache {
             facts: facts.into(),
             epoch: watcher.epoch(),
             verified: now,
-            likeness: Likeness::Same,
+            freshness: Freshness::Same,
             weight: weight.max(1),
             holds_files: files > 0,
         })

@@ -3,8 +3,9 @@
 use rustix::fs::{AtFlags, Dir, FileType, Stat, statat};
 use rustix::io::{Errno, Result};
 
-use super::{OpenRoot, Patience, with_descriptors};
-use crate::cmd::serve::settings::Site;
+use super::with_descriptors;
+use crate::cmd::serve::root::{OpenRoot, Patience};
+use crate::cmd::serve::site::Site;
 
 /// The most entries of one directory that are listed or archived.
 pub const MOST_ENTRIES: usize = 1_000_000;

@@ -11,11 +11,10 @@ use pagepass_http::{Status, field, mime};
 use rustix::fs::{FileType, fstat};
 use rustix::io::{Errno, ReadWriteFlags, Result, pread, preadv2};
 
-use super::open_file::OpenFile;
-use super::root::{OpenRoot, Patience};
-use super::storage::Storage;
-use super::variant::{Content, Identity, Variant};
-use crate::cmd::serve::settings::Site;
+use super::variant::Variant;
+use crate::cmd::serve::body::{Content, Identity, OpenFile};
+use crate::cmd::serve::root::{OpenRoot, Patience, Storage};
+use crate::cmd::serve::site::Site;
 
 /// Gives an uploaded page an origin of its own, so that it can neither read the site nor write to it.
 const SANDBOX: &str = "sandbox allow-scripts allow-forms allow-modals allow-popups allow-downloads";
@@ -42,7 +41,7 @@ pub struct Document {
 
 /// How a cached document compares with the disk.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Likeness {
+pub(super) enum Freshness {
     Changed,
     Same,
     /// The same, and its bytes cannot change without its mtime, so they need not be read again.
@@ -189,16 +188,20 @@ impl Document {
     /// through a mapping, and mounts. Never waits, and never allocates.
     ///
     /// `last` is what the comparison before found, if that was a moment ago.
-    pub(super) fn compare(&self, root: &OpenRoot, name: &[u8], last: Likeness) -> Likeness {
+    pub(super) fn compare(&self, root: &OpenRoot, name: &[u8], last: Freshness) -> Freshness {
         let each = self.variants().map(|(coding, variant)| {
             with_suffix(name, coding, |name| match last {
-                Likeness::Settled => root.glance(name).map(|status| {
-                    if Identity::of(&status) == variant.identity { last } else { Likeness::Changed }
+                Freshness::Settled => root.glance(name).map(|status| {
+                    if Identity::of(&status) == variant.identity {
+                        last
+                    } else {
+                        Freshness::Changed
+                    }
                 }),
                 _ => Source::open(root, name, Patience::Warm).map(|source| source.compare(variant)),
             })
         });
-        each.map(|likeness| likeness.unwrap_or(Likeness::Changed)).min().unwrap_or(last)
+        each.map(|freshness| freshness.unwrap_or(Freshness::Changed)).min().unwrap_or(last)
     }
 }
 
@@ -240,18 +243,18 @@ impl Source {
         }
     }
 
-    fn compare(&self, variant: &Variant) -> Likeness {
+    fn compare(&self, variant: &Variant) -> Freshness {
         let held = match &variant.content {
-            _ if self.identity != variant.identity => return Likeness::Changed,
-            Content::File(_) => return Likeness::Settled,
+            _ if self.identity != variant.identity => return Freshness::Changed,
+            Content::File(_) => return Freshness::Settled,
             Content::Memory(held) => held,
         };
         // Before the read, so that a store after it finds its page clean.
         let is_clean = self.storage == Storage::Disk && page_cache::is_clean(&self.file);
         match self.read(&mut Buffer::take(), Patience::Warm) == Ok(Some(held)) {
-            false => Likeness::Changed,
-            true if is_clean => Likeness::Settled,
-            true => Likeness::Same,
+            false => Freshness::Changed,
+            true if is_clean => Freshness::Settled,
+            true => Freshness::Same,
         }
     }
 

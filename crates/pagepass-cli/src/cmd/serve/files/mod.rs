@@ -1,50 +1,27 @@
 //! From a URL path to a file: opening beneath the root, and the cache that spares doing so.
 
 mod cache;
+pub mod compressed;
 pub mod directory;
 mod document;
-mod open_file;
-mod root;
 mod siblings;
-mod snapshot;
-mod storage;
-mod transfer;
 mod variant;
 mod watch;
 
 pub use cache::{Cache, CacheLimits};
 pub use document::{Document, Node, status_of};
-pub use open_file::{Fetched, OpenFile, dispose};
-pub use root::{Fence, OpenRoot, Patience, Root, errno_of};
-pub use snapshot::sweep as sweep_snapshots;
-pub use transfer::{Segment, Transfer};
-pub use variant::{Content, Identity, Variant};
+pub use variant::Variant;
 
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 
-use super::settings::Site;
+use super::halt::{Lane, WouldBlock};
+use super::root::Patience;
+use super::site::Site;
 
 /// How long a request waits for a descriptor to come free before it gets a 503.
 const DESCRIPTOR_WAIT: Duration = Duration::from_secs(10);
-
-/// Where the handler runs when it cannot on a loop. Each lane may do what those before it may.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Lane {
-    /// A turn to have a secret checked. It may do nothing else.
-    Login,
-    /// One of many threads that mostly wait for disks.
-    Disk,
-    /// One of a few threads of low priority, for listings and compression.
-    Compute,
-    /// No thread, but the line for a permit to make a large listing or an archive.
-    Budget,
-}
-
-/// The request must be handled again from the start, on this lane.
-#[derive(Clone, Copy, Debug)]
-pub struct WouldBlock(pub Lane);
 
 /// The handler's view of the file system.
 pub enum Files<'a> {

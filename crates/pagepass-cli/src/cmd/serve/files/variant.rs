@@ -1,17 +1,14 @@
 //! One form of one version of a file: its bytes, its validators, and its rendered fields.
 
-use std::io::{self, Read};
 use std::ops::Range;
-use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, OnceLock};
 
 use pagepass_http::coding::Coding;
 use pagepass_http::conditional::Validators;
 use pagepass_http::field;
-use rustix::fs::Stat;
 
-use super::open_file::OpenFile;
-use crate::cmd::serve::response::{Body, Fields, unix_time};
+use crate::cmd::serve::body::{Content, Identity};
+use crate::cmd::serve::response::Fields;
 
 /// One form of a document.
 #[derive(Clone)]
@@ -27,107 +24,6 @@ pub struct Variant {
     modified: u64,
     repeated_len: usize,
     untyped_len: usize,
-}
-
-#[derive(Clone)]
-pub enum Content {
-    Memory(Arc<[u8]>),
-    File(Arc<OpenFile>),
-}
-
-/// One version of one file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Identity {
-    pub size: u64,
-    pub modified: (i64, u32),
-    /// Unlike the mtime it cannot be set, so a file swapped for a look-alike still differs.
-    changed: (i64, u32),
-    inode: u64,
-}
-
-impl Identity {
-    // The fields' types differ between architectures.
-    #[allow(clippy::unnecessary_cast)]
-    pub fn of(status: &Stat) -> Self {
-        Self {
-            size: status.st_size as u64,
-            modified: (status.st_mtime as i64, status.st_mtime_nsec as u32),
-            changed: (status.st_ctime as i64, status.st_ctime_nsec as u32),
-            inode: status.st_ino as u64,
-        }
-    }
-
-    /// A hash, so that it gives no inode number away. Clients store it, so it must never change.
-    pub fn etag(&self, coding: Option<Coding>) -> [u8; 18] {
-        let nanos = |(seconds, nanos): (i64, u32)| {
-            (seconds as u64).wrapping_mul(1_000_000_000).wrapping_add(nanos.into())
-        };
-        let coding = coding.map_or(0, |coding| coding as u64 + 1);
-        let words = [self.inode, self.size, nanos(self.modified), nanos(self.changed), coding];
-        // Each step is a bijection, so versions that differ in one word never share a tag.
-        let hash = words.into_iter().fold(0_u64, |hash, word| {
-            let mixed = (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-            mixed ^ mixed >> 32
-        });
-        std::array::from_fn(|at| match at {
-            0 | 17 => b'"',
-            _ => b"0123456789abcdef"[(hash >> (4 * (16 - at))) as usize & 15],
-        })
-    }
-
-    /// Whether the file changed so lately that a write may be under way, or may come and leave its
-    /// times as they are.
-    pub fn is_new(&self) -> bool {
-        self.modified.0.abs_diff(unix_time() as i64) <= 2
-    }
-
-    /// For `Last-Modified`, which may not lie in the future (RFC 9110, 8.8.2.1).
-    pub fn last_modified(&self) -> u64 {
-        u64::try_from(self.modified.0).unwrap_or(0).min(unix_time())
-    }
-}
-
-impl From<&std::fs::Metadata> for Identity {
-    fn from(metadata: &std::fs::Metadata) -> Self {
-        Self {
-            size: metadata.len(),
-            modified: (metadata.mtime(), metadata.mtime_nsec() as u32),
-            changed: (metadata.ctime(), metadata.ctime_nsec() as u32),
-            inode: metadata.ino(),
-        }
-    }
-}
-
-impl Content {
-    /// A body that nothing guards.
-    pub fn body(&self, offset: u64, len: u64) -> Body {
-        match self {
-            Self::Memory(bytes) => {
-                Body::Memory(Arc::clone(bytes), offset as usize..(offset + len) as usize)
-            }
-            Self::File(file) => Body::File(Arc::clone(file), offset, len),
-        }
-    }
-
-    /// Reads it from the start, which blocks. Ask [`is_unchanged`](Self::is_unchanged) afterwards.
-    pub fn reader(&self) -> Box<dyn Read + '_> {
-        struct At<'a>(&'a OpenFile, u64);
-        impl Read for At<'_> {
-            fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-                let len = rustix::io::pread(self.0, buffer, self.1)?;
-                self.1 += len as u64;
-                Ok(len)
-            }
-        }
-        match self {
-            Self::Memory(bytes) => Box::new(&bytes[..]),
-            Self::File(file) => Box::new(At(file, 0)),
-        }
-    }
-
-    pub fn is_unchanged(&self) -> io::Result<bool> {
-        if let Self::File(file) = self { file.is_unchanged() } else { Ok(true) }
-    }
 }
 
 impl Variant {

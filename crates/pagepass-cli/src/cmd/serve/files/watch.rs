@@ -20,7 +20,7 @@ use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::fs::{FileType, Mode, OFlags};
 use rustix::io::{Errno, Result};
 
-use super::storage::Storage;
+use crate::cmd::serve::root::Storage;
 
 /// The kernel's own limit on symlinks in one path.
 const MOST_LINKS: usize = 40;

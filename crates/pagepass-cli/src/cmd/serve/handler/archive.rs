@@ -13,10 +13,11 @@ use tar::{Builder, EntryType, Header};
 
 use super::ATTEMPTS;
 use crate::cmd::serve::admission::budget::Permit;
+use crate::cmd::serve::body::{Identity, OpenFile, Producer, Queue, Then, Transfer};
 use crate::cmd::serve::files::directory::{Entry, Walk, is_gone};
-use crate::cmd::serve::files::{Identity, OpenFile, Patience, Transfer, with_descriptors};
-use crate::cmd::serve::response::{Producer, Queue, Then};
-use crate::cmd::serve::settings::Site;
+use crate::cmd::serve::files::with_descriptors;
+use crate::cmd::serve::root::Patience;
+use crate::cmd::serve::site::Site;
 
 const BLOCK: usize = 512;
 

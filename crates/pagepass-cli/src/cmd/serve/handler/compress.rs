@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use pagepass_http::coding::{self, Coding};
 use pagepass_http::mime;
-use quick_cache::sync::{Cache, DefaultLifecycle};
-use quick_cache::{Equivalent, OptionsBuilder, Weighter};
 
-use super::{Exchange, Halt};
-use crate::cmd::serve::files::{Content, Document, Lane, Variant};
+use super::Exchange;
+use crate::cmd::serve::body::Content;
+use crate::cmd::serve::files::compressed::{Key, KeyRef};
+use crate::cmd::serve::files::{Document, Variant};
+use crate::cmd::serve::halt::{Halt, Lane};
 
 /// Below this, the saving is less than the added field.
 const SMALLEST: u64 = 256;
@@ -18,44 +19,6 @@ const LARGEST: u64 = 16 << 20;
 /// The best sizes before each coder's time climbs steeply.
 const BROTLI_QUALITY: u32 = 6;
 const GZIP_LEVEL: u32 = 6;
-
-/// Compressed files by their plain form's fields. Those hold its ETag, so an entry cannot be
-/// stale; one that nobody asks for any more ages out. `None` marks a file that does not shrink.
-pub struct Compressed(Cache<Key, Option<Arc<Variant>>, BySize>);
-
-#[derive(Clone, Hash, PartialEq, Eq)]
-struct Key(usize, Box<[u8]>);
-
-#[derive(Hash)]
-struct KeyRef<'a>(usize, &'a [u8]);
-
-impl Equivalent<Key> for KeyRef<'_> {
-    fn equivalent(&self, key: &Key) -> bool {
-        self.0 == key.0 && *self.1 == *key.1
-    }
-}
-
-#[derive(Clone)]
-struct BySize;
-
-impl Weighter<Key, Option<Arc<Variant>>> for BySize {
-    fn weight(&self, key: &Key, variant: &Option<Arc<Variant>>) -> u64 {
-        512 + 2 * key.1.len() as u64 + variant.as_ref().map_or(0, |variant| variant.size())
-    }
-}
-
-impl Compressed {
-    pub fn new(bytes: u64) -> Self {
-        // One shard, so that any file up to nearly the whole size fits.
-        let mut options = OptionsBuilder::new();
-        options
-            .shards(1)
-            .weight_capacity(bytes)
-            .estimated_items_capacity((bytes >> 14).clamp(1, 1 << 16) as usize);
-        let options = options.build().expect("both capacities are set");
-        Self(Cache::with_options(options, BySize, Default::default(), DefaultLifecycle::default()))
-    }
-}
 
 impl Exchange<'_> {
     /// The compressed form to send, if there should be one.

@@ -10,11 +10,11 @@ use pagepass_http::conditional::{self, Verdict};
 use pagepass_http::range::{self, Multipart, Ranges, Selection};
 use pagepass_http::{Known, Method, Status, field, path};
 
-use super::{ATTEMPTS, Exchange, Halt};
-use crate::cmd::serve::files::{
-    Content, Document, Files, Lane, OpenFile, Segment, Transfer, Variant,
-};
-use crate::cmd::serve::response::{Body, Queue, unix_time};
+use super::{ATTEMPTS, Exchange};
+use crate::base::machine::unix_time;
+use crate::cmd::serve::body::{Body, Content, OpenFile, Queue, Segment, Transfer};
+use crate::cmd::serve::files::{Document, Files, Variant};
+use crate::cmd::serve::halt::{Halt, Lane};
 
 impl Exchange<'_> {
     pub(super) fn send(&mut self, document: &Document) -> Result<(), Halt> {
@@ -129,7 +129,7 @@ impl Exchange<'_> {
             }
             (Content::Memory(_), _) => Ok(Cow::Borrowed(content)),
             (Content::File(file), Files::Cached(_, now)) => {
-                file.snapshot(len, self.asker.secure, *now).map(Cow::Owned).ok_or(file)
+                file.snapshot(len, self.requester.secure, *now).map(Cow::Owned).ok_or(file)
             }
             (Content::File(file), Files::Blocking(_)) => Err(file),
         }
@@ -137,7 +137,7 @@ impl Exchange<'_> {
 
     /// How a guarded body ends; `None` if this site's files need no guard.
     pub(super) fn tail(&self) -> Option<Tail> {
-        (!self.site.immutable).then_some(if self.asker.secure {
+        (!self.site.immutable).then_some(if self.requester.secure {
             Tail::LastByte
         } else {
             Tail::Short
@@ -145,9 +145,10 @@ impl Exchange<'_> {
     }
 
     fn guarded(&mut self, file: &Arc<OpenFile>, segments: Vec<Segment>) -> Result<Body, Halt> {
-        let (is_last, is_plain) = (self.asker.failed_attempts + 1 >= ATTEMPTS, segments.len() == 1);
+        let (is_last, is_plain) =
+            (self.requester.failed_attempts + 1 >= ATTEMPTS, segments.len() == 1);
         let is_wanted =
-            || self.asker.presence.as_ref().is_none_or(|presence| !presence.is_closed());
+            || self.requester.presence.as_ref().is_none_or(|presence| !presence.is_closed());
         // A small body is read whole, so that it leaves with its head.
         let is_small = is_plain && segments[0].1.end - segments[0].1.start <= CHUNK as u64;
         let tail = if is_small { Some(Tail::ALL) } else { self.tail() };
@@ -170,7 +171,7 @@ impl Exchange<'_> {
                 "the file is being rewritten; try again",
             )),
             Err(_) => {
-                self.asker.failed_attempts += 1;
+                self.requester.failed_attempts += 1;
                 Err(Halt::WouldBlock(Lane::Disk))
             }
         }

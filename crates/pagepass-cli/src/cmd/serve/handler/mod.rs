@@ -14,13 +14,13 @@ use std::sync::Arc;
 
 use pagepass_http::{Known, Method, Request, Status, mime, path};
 
-pub use compress::Compressed;
-
 use super::admission::budget::Permit;
 use super::admission::{Presence, logins};
-use super::files::{Files, Lane, Node, WouldBlock};
+use super::files::{Files, Node};
+use super::halt::{Halt, Lane, WouldBlock};
 use super::response::Response;
-use super::settings::{Settings, Site};
+use super::settings::Settings;
+use super::site::Site;
 use super::upload::{self, Upload};
 use crate::net::Network;
 
@@ -28,7 +28,7 @@ use crate::net::Network;
 const ATTEMPTS: u8 = 3;
 
 /// What is known of the other end, and what its request has been granted on earlier lanes.
-pub struct Asker {
+pub struct Requester {
     /// Behind any trusted proxies.
     pub client: Option<IpAddr>,
     secure: bool,
@@ -40,7 +40,7 @@ pub struct Asker {
     failed_attempts: u8,
 }
 
-impl Asker {
+impl Requester {
     pub fn new(client: Option<IpAddr>, secure: bool) -> Self {
         Self { client, secure, presence: None, permit: None, is_admitted: None, failed_attempts: 0 }
     }
@@ -53,23 +53,10 @@ pub struct Scratch {
     candidate: Vec<u8>,
 }
 
-/// Why the handler stops short of the answer that was wanted.
-pub enum Halt {
-    WouldBlock(Lane),
-    /// An error's status, and its cause if that adds anything.
-    Refuse(Status, &'static str),
-}
-
-impl From<WouldBlock> for Halt {
-    fn from(WouldBlock(lane): WouldBlock) -> Self {
-        Self::WouldBlock(lane)
-    }
-}
-
 /// One request to one site.
 struct Exchange<'a> {
     request: &'a Request<'a>,
-    asker: &'a mut Asker,
+    requester: &'a mut Requester,
     settings: &'a Settings,
     site: &'a Arc<Site>,
     /// Decoded.
@@ -83,7 +70,7 @@ struct Exchange<'a> {
 /// Fills in `response`, or returns the upload that takes the request's body and answers after it.
 pub fn answer<'a>(
     request: &'a Request<'a>,
-    asker: &'a mut Asker,
+    requester: &'a mut Requester,
     settings: &'a Settings,
     files: Files<'a>,
     scratch: &'a mut Scratch,
@@ -91,9 +78,9 @@ pub fn answer<'a>(
 ) -> Result<Option<Box<Upload>>, WouldBlock> {
     response.reset();
     let Scratch { path, candidate } = scratch;
-    let Some(site) = route(request, asker, settings, path, response) else { return Ok(None) };
+    let Some(site) = route(request, requester, settings, path, response) else { return Ok(None) };
     let mut exchange =
-        Exchange { request, asker, settings, site, path, candidate, files, response };
+        Exchange { request, requester, settings, site, path, candidate, files, response };
     match exchange.handle() {
         Ok(Some(upload)) => return Ok(Some(upload)),
         Ok(None) => {}
@@ -117,7 +104,7 @@ pub fn answer<'a>(
 /// Decodes the path and finds its site, or answers a request that is for no site.
 fn route<'a>(
     request: &Request<'_>,
-    asker: &Asker,
+    requester: &Requester,
     settings: &'a Settings,
     path: &mut Vec<u8>,
     response: &mut Response,
@@ -132,7 +119,7 @@ fn route<'a>(
     } else if settings.health.as_ref() == Some(path) {
         response.field("Cache-Control", "no-store");
         response.content("text/plain; charset=utf-8", &b"healthy\n"[..]);
-    } else if let Some(https) = settings.https.as_ref().filter(|_| !asker.secure)
+    } else if let Some(https) = settings.https.as_ref().filter(|_| !requester.secure)
         && https.answer_plain(request, response)
     {
         return None;
@@ -151,8 +138,9 @@ fn allowed(writable: bool) -> &'static str {
 impl Exchange<'_> {
     fn handle(&mut self) -> Result<Option<Box<Upload>>, Halt> {
         let (request, site) = (self.request, self.site);
-        let listed =
-            |networks| self.asker.client.is_some_and(|client| Network::any_holds(networks, client));
+        let listed = |networks| {
+            self.requester.client.is_some_and(|client| Network::any_holds(networks, client))
+        };
         if listed(&site.deny) || !(site.allow.is_empty() || listed(&site.allow)) {
             return Err(Halt::Refuse(Status::FORBIDDEN, "this address is not allowed"));
         }
@@ -196,17 +184,18 @@ impl Exchange<'_> {
     fn authorize(&mut self) -> Result<(), Halt> {
         let offered = self.request.value(Known::Authorization).filter(|value| !value.is_empty());
         if let (Some(credentials), Some(offered), None) =
-            (&self.site.credentials, offered, self.asker.is_admitted)
+            (&self.site.credentials, offered, self.requester.is_admitted)
         {
             let has_turn = matches!(self.files, Files::Blocking(Lane::Login));
-            let verdict = (has_turn || logins::is_open_to(self.asker.client))
+            let verdict = (has_turn || logins::is_open_to(self.requester.client))
                 .then(|| credentials.admit(offered, has_turn));
-            self.asker.is_admitted = Some(verdict.flatten().ok_or(Halt::WouldBlock(Lane::Login))?);
-            if self.asker.is_admitted == Some(false) {
-                logins::count_wrong_guess(self.asker.client);
+            self.requester.is_admitted =
+                Some(verdict.flatten().ok_or(Halt::WouldBlock(Lane::Login))?);
+            if self.requester.is_admitted == Some(false) {
+                logins::count_wrong_guess(self.requester.client);
             }
         }
-        if self.asker.is_admitted == Some(true) {
+        if self.requester.is_admitted == Some(true) {
             return Ok(());
         }
         self.response.field("WWW-Authenticate", "Basic realm=\"pagepass\", charset=\"UTF-8\"");

@@ -6,8 +6,10 @@ use std::sync::LazyLock;
 use pagepass_http::coding::{self, Coding};
 use quick_cache::sync::Cache;
 
-use super::{Exchange, Halt};
-use crate::cmd::serve::files::{Document, Identity, Lane, Variant};
+use super::Exchange;
+use crate::cmd::serve::body::Identity;
+use crate::cmd::serve::files::{Document, Variant};
+use crate::cmd::serve::halt::{Halt, Lane};
 
 const BUFFER: usize = 64 << 10;
 /// Browsers refuse a Zstandard stream that needs a larger window (RFC 9659).

@@ -1,7 +1,6 @@
 //! HTTP/1 on one connection: requests in, responses out in the same order.
 
-mod body;
-mod ledger;
+mod pending_log;
 
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
@@ -11,14 +10,15 @@ use pagepass_http::{Method, Status, Version, field};
 use rustix::io::ioctl_fionread;
 
 use super::access_log::Note;
-use super::context::{Answer, Context, Done};
+use super::body::Queue;
+use super::context::{Context, Done};
+use super::deferred::{Answer, answer};
 use super::link::{Link, Wait};
 use super::protocol::Next;
-use super::response::{Queue, Response};
+use super::response::Response;
 use super::stream::{Stream, report_cut};
-use body::BodyReader;
-pub use body::Receiver;
-use ledger::Ledger;
+use super::upload::{BodyReader, Receiver};
+use pending_log::PendingLog;
 
 /// Pipelined requests answered into one write. Each may hold a file open until it is sent.
 const BATCH: usize = 64;
@@ -38,7 +38,7 @@ pub struct Http1 {
     state: State,
     /// Whole requests may be waiting in the input.
     backlog: bool,
-    ledger: Ledger,
+    pending_log: PendingLog,
     /// Once the client has sent an upload without waiting for the reply to the last.
     held: Option<Box<Held>>,
 }
@@ -81,7 +81,7 @@ struct Exchange {
 
 impl Http1 {
     pub fn new() -> Self {
-        Self { state: State::Ready, backlog: false, ledger: Ledger::default(), held: None }
+        Self { state: State::Ready, backlog: false, pending_log: PendingLog::default(), held: None }
     }
 
     pub fn wants_input(&self, link: &Link) -> bool {
@@ -105,7 +105,7 @@ impl Http1 {
         if !is_holding {
             link.flush(context)?;
         }
-        self.ledger.settle(link.sent, context);
+        self.pending_log.settle(link.sent, context);
         if link.is_orphaned() && matches!(self.state, State::Streaming(_, Some(_))) {
             (self.state, self.backlog) = (State::Ready, true);
         }
@@ -128,7 +128,7 @@ impl Http1 {
             State::Receiving(_) => Wait::Progress,
             State::Waiting(_) => Wait::Job,
             State::Streaming(_, stream) => {
-                if let Some(stream) = stream.take_if(|stream| stream.is_due(link, context)) {
+                if let Some(stream) = stream.take_if(|stream| link.is_ready_for(stream, context)) {
                     context.produce(link.token, 0, *stream);
                 }
                 if stream.is_some() { Wait::Progress } else { Wait::Job }
@@ -194,7 +194,7 @@ impl Http1 {
         {
             return self.refuse(refusal, link, context);
         }
-        let (answer, note) = context.answer(&head.request, link, 0);
+        let (answer, note) = answer(&head.request, link, 0, context);
         let exchange = Exchange {
             version: head.request.version,
             is_head: head.request.method == Method::Head,
@@ -248,7 +248,7 @@ impl Http1 {
         let (body, start) = (std::mem::take(&mut response.body), sent + queue.len());
         let producer = if exchange.is_head { None } else { body.enqueue(queue) };
         let end = if producer.is_some() { u64::MAX } else { sent + queue.len() };
-        self.ledger.open(exchange.note.take(), response.status, start..end);
+        self.pending_log.open(exchange.note.take(), response.status, start..end);
         self.state = match producer {
             Some(producer) => {
                 State::Streaming(Box::new(exchange), Some(Box::new(Stream::new(producer))))
@@ -327,7 +327,7 @@ impl Http1 {
             (State::Streaming(exchange, _), Done::Produced(produced)) => {
                 let is_chunked = exchange.is_open_ended && exchange.version == Version::Http11;
                 let (mut part, stream) = produced.inspect_err(|error| {
-                    report_cut(error, context);
+                    report_cut(error, context.stats());
                     exchange.break_off(link);
                 })?;
                 push_part(&mut part, stream.is_none(), is_chunked, link.queue(context));
@@ -335,7 +335,7 @@ impl Http1 {
                 self.state = match stream {
                     Some(stream) => State::Streaming(exchange, Some(Box::new(stream))),
                     None => {
-                        self.ledger.end_stream(link.sent + link.queued());
+                        self.pending_log.end_stream(link.sent + link.queued());
                         exchange.afterwards()
                     }
                 };
@@ -368,7 +368,7 @@ impl Http1 {
             }
             _ => None,
         };
-        self.ledger.abandon(link.sent, unanswered, context);
+        self.pending_log.abandon(link.sent, unanswered, context);
     }
 }
 

@@ -6,14 +6,16 @@ use pagepass_http::http2::hpack::{self, Effort};
 use pagepass_http::http2::{ErrorCode, Head, Run, StreamId};
 use pagepass_http::{Method, Status};
 
-use super::ledger::Ledger;
+use super::pending_log::PendingLog;
 use super::source::Source;
 use super::upload::RequestBody;
 use super::{Http2, write};
 use crate::cmd::serve::access_log::{CLIENT_LEFT, Note};
-use crate::cmd::serve::context::{Answer, Context, Done};
+use crate::cmd::serve::body::{Body, Queue};
+use crate::cmd::serve::context::{Context, Done};
+use crate::cmd::serve::deferred::{Answer, answer};
 use crate::cmd::serve::link::Link;
-use crate::cmd::serve::response::{Body, Queue, Response};
+use crate::cmd::serve::response::Response;
 use crate::cmd::serve::stream::report_cut;
 
 /// A body of one frame, with no other stream to choose from, is framed behind its head while the
@@ -47,10 +49,16 @@ impl Exchange {
         self.note.is_some()
     }
 
-    /// Enters the exchange in the ledger, once no more of it will be queued.
-    pub fn log(self, link: &Link, ledger: &mut Ledger) {
+    /// Enters the exchange in the pending_log, once no more of it will be queued.
+    pub fn log(self, link: &Link, pending_log: &mut PendingLog) {
         if let Some(note) = self.note {
-            ledger.close(self.stream, note, self.status, self.framed, link.sent + link.queued());
+            pending_log.close(
+                self.stream,
+                note,
+                self.status,
+                self.framed,
+                link.sent + link.queued(),
+            );
         }
     }
 }
@@ -66,7 +74,7 @@ impl Http2 {
     ) {
         let (method, (answer, note)) = head.with_request(|request| {
             let Some(refusal) = head.refusal() else {
-                return (request.method, context.answer(request, link, stream));
+                return (request.method, answer(request, link, stream, context));
             };
             let now = context.now();
             let note = context.local.log.as_mut().map(|log| log.begin(None, link.peer, now));
@@ -173,7 +181,7 @@ impl Http2 {
         self.between_parts.retain(|&id| {
             let Some(exchange) = self.session.state(id) else { return false };
             let Some(stream) =
-                exchange.source.take_stream_if(|stream| stream.is_due(link, context))
+                exchange.source.take_stream_if(|stream| link.is_ready_for(stream, context))
             else {
                 return true;
             };
@@ -191,7 +199,7 @@ impl Http2 {
         link: &mut Link,
         context: &mut Context<'_>,
     ) {
-        report_cut(error, context);
+        report_cut(error, context.stats());
         let code = ErrorCode::Internal;
         if let Some(exchange) = write(link, context, |out| self.session.reset(stream, code, out)) {
             self.end(exchange, link);
@@ -199,7 +207,7 @@ impl Http2 {
     }
 
     pub(super) fn end(&mut self, exchange: Exchange, link: &Link) {
-        exchange.log(link, &mut self.ledger);
+        exchange.log(link, &mut self.pending_log);
     }
 }
 

@@ -4,7 +4,7 @@
 //! take. What is in the connection's queue can no longer be overtaken or cancelled.
 
 mod exchange;
-mod ledger;
+mod pending_log;
 mod source;
 mod upload;
 mod wire;
@@ -21,7 +21,7 @@ use super::link::{Link, Wait};
 use super::protocol::Next;
 use super::settings::Settings;
 use exchange::Exchange;
-use ledger::Ledger;
+use pending_log::PendingLog;
 use source::Readiness;
 pub use wire::sweep;
 
@@ -45,7 +45,7 @@ thread_local! {
 
 pub struct Http2 {
     session: Connection<Exchange>,
-    ledger: Ledger,
+    pending_log: PendingLog,
     /// The settings under which the connection opened. After a reload it is drained.
     settings: Weak<Settings>,
     /// When the first GOAWAY was queued.
@@ -68,7 +68,7 @@ impl Http2 {
         let now = context.now();
         Self {
             session: write(link, context, |out| Connection::new(now, out)),
-            ledger: Ledger::default(),
+            pending_log: PendingLog::default(),
             settings: Arc::downgrade(&context.local.settings),
             draining: None,
             progress: now,
@@ -207,7 +207,7 @@ impl Http2 {
                 }
             }
             if exchange.is_logged() {
-                self.ledger.note_run(run, link.sent + link.queued());
+                self.pending_log.note_run(run, link.sent + link.queued());
             }
             exchange.frame(&run, link.queue(context));
             if exchange.source.needs_part() {
@@ -223,7 +223,7 @@ impl Http2 {
 
     /// Decides what the connection waits for.
     fn settle(&mut self, has_more: bool, link: &mut Link, context: &mut Context<'_>) -> Next {
-        self.ledger.settle(link.sent, context);
+        self.pending_log.settle(link.sent, context);
         // A client that reads what is in its own socket's buffer is making progress too.
         let since = link.since;
         self.start_parts(link, context);
@@ -272,9 +272,9 @@ impl Http2 {
 
     pub fn abandon(&mut self, link: &Link, context: &mut Context<'_>) {
         for exchange in self.session.abandon() {
-            exchange.log(link, &mut self.ledger);
+            exchange.log(link, &mut self.pending_log);
         }
-        self.ledger.abandon(link.sent, context);
+        self.pending_log.abandon(link.sent, context);
     }
 }
 

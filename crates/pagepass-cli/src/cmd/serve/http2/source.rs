@@ -10,8 +10,7 @@ use std::time::Instant;
 use pagepass::internal::{PieceRef, QueuedFile};
 
 use super::wire::size_of_file;
-use crate::cmd::serve::files::{Fetched, OpenFile};
-use crate::cmd::serve::response::{Body, Queue, enqueue_memory};
+use crate::cmd::serve::body::{Body, Fetched, OpenFile, Queue, enqueue_memory};
 use crate::cmd::serve::stream::Stream;
 
 #[derive(Default)]

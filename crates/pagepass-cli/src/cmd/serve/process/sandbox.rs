@@ -14,7 +14,7 @@ use landlock::{
 
 use super::broker::Broker;
 use crate::base::failure::{Failure, say};
-use crate::cmd::serve::settings::Options;
+use crate::cmd::serve::options::Options;
 use crate::net::{Address, delegate_lookups};
 
 /// The newest rules that pagepass is tested under. An older kernel enforces those that it knows.

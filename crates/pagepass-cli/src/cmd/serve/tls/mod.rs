@@ -1,9 +1,9 @@
 //! HTTPS: which certificates the server has, and how they change while it runs.
 
 mod acme;
+mod certificates;
 mod plan;
 mod redirect;
-mod shelf;
 
 use std::io;
 use std::sync::mpsc::Sender;
@@ -12,10 +12,9 @@ use pagepass_tls::{
     ACME_PROTOCOL, Client, Identity, Offload, Server, Session, Version, kernel_support,
 };
 
-pub use self::acme::Kind as Challenge;
 use self::acme::{Authority, Challenges};
-pub use self::plan::{Oldest, Plan};
-use self::shelf::Shelf;
+use self::certificates::CertificateSources;
+pub use self::plan::Plan;
 use crate::base::failure::{Failure, say};
 
 /// ALPN names, best first.
@@ -39,8 +38,8 @@ impl Https {
 }
 
 /// What outlasts a reload.
-pub struct Keeper {
-    shelf: Shelf,
+pub struct TlsState {
+    sources: CertificateSources,
     /// It holds the keys of the session tickets.
     server: Option<(Server, Version)>,
     self_signed: Option<(Identity, Vec<String>)>,
@@ -55,7 +54,7 @@ struct Acme {
     names: Option<Sender<Vec<String>>>,
 }
 
-impl Keeper {
+impl TlsState {
     /// Does what a confined process could not. It starts no thread.
     pub fn new(plan: Option<&Plan>) -> Result<Self, Failure> {
         if plan.is_some_and(|plan| plan.in_kernel) {
@@ -65,12 +64,12 @@ impl Keeper {
                 Err(why) => say(format_args!("kernel TLS is off, so files are copied: {why}")),
             }
         }
-        let (shelf, mut acme) = (Shelf::default(), None);
+        let (sources, mut acme) = (CertificateSources::default(), None);
         if let Some((authority, _)) = plan.and_then(|plan| plan.acme.clone()) {
-            let challenges = Challenges::new(authority.challenge, shelf.certificates.clone());
+            let challenges = Challenges::new(authority.challenge, sources.certificates.clone());
             acme = Some(Acme { trust: authority.trust()?, authority, challenges, names: None });
         }
-        Ok(Self { shelf, server: None, self_signed: None, acme })
+        Ok(Self { sources, server: None, self_signed: None, acme })
     }
 
     /// Puts a plan into effect, at the start or in a reload; if that fails, the old one stays.
@@ -90,9 +89,9 @@ impl Keeper {
         let server = self.server(plan.oldest)?;
         let self_signed = plan.self_signed.map(|names| self.self_signed(names)).transpose()?;
         if let (Some(acme), Some((_, names))) = (&mut self.acme, plan.acme) {
-            acme.ask_for(names, &self.shelf)?;
+            acme.ask_for(names, &self.sources)?;
         }
-        self.shelf.set_own(plan.files, self_signed);
+        self.sources.set_own(plan.files, self_signed);
         Ok(Some(Https {
             server,
             offload: if plan.in_kernel { Offload::Send } else { Offload::None },
@@ -105,7 +104,7 @@ impl Keeper {
         if let Some((server, _)) = self.server.as_ref().filter(|(_, was)| *was == oldest) {
             return Ok(server.clone());
         }
-        let server = Server::new(self.shelf.certificates.clone(), PROTOCOLS, oldest);
+        let server = Server::new(self.sources.certificates.clone(), PROTOCOLS, oldest);
         Ok(self.server.insert((server.map_err(Failure::new)?, oldest)).0.clone())
     }
 
@@ -122,7 +121,7 @@ impl Keeper {
 }
 
 impl Acme {
-    fn ask_for(&mut self, names: Vec<String>, shelf: &Shelf) -> Result<(), Failure> {
+    fn ask_for(&mut self, names: Vec<String>, sources: &CertificateSources) -> Result<(), Failure> {
         if let Some(thread) = &self.names {
             return thread
                 .send(names)
@@ -130,7 +129,7 @@ impl Acme {
         }
         let (authority, trust) = (self.authority.clone(), self.trust.clone());
         self.names =
-            Some(acme::start(authority, trust, names, self.challenges.clone(), shelf.clone())?);
+            Some(acme::start(authority, trust, names, self.challenges.clone(), sources.clone())?);
         Ok(())
     }
 }

@@ -3,19 +3,17 @@
 use std::fs::File;
 use std::io::{Cursor, Read};
 use std::net::IpAddr;
-use std::path::{Path, PathBuf};
-use std::str::FromStr;
-use std::sync::LazyLock;
+use std::path::Path;
 use std::time::SystemTime;
 
 use httpdate::fmt_http_date;
 use pagepass_tls::{Identity, Version};
 
-use super::acme::{Authority, Kind};
+use super::acme::Authority;
 use crate::base::config::Located;
 use crate::base::failure::{Failure, say};
+use crate::cmd::serve::options::{Challenge, Options};
 use crate::cmd::serve::process::broker::Broker;
-use crate::cmd::serve::settings::Options;
 use crate::net::Address;
 use crate::net::http::Url;
 
@@ -33,24 +31,6 @@ pub struct Plan {
     pub redirects: bool,
     pub public_port: Option<u16>,
 }
-
-/// The value of `--tls-min-version`.
-#[derive(Clone, Copy)]
-pub struct Oldest(Version);
-
-impl FromStr for Oldest {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        match text.trim().to_ascii_lowercase().trim_start_matches(['t', 'l', 's', 'v', ' ']) {
-            "1.2" => Ok(Self(Version::Tls12)),
-            "1.3" => Ok(Self(Version::Tls13)),
-            _ => Err(format!("{text:?} is not a version that pagepass has (use 1.2 or 1.3)")),
-        }
-    }
-}
-
-crate::base::units::deserialize_by_parsing!(Oldest);
 
 impl Plan {
     /// `None` if the server is to speak plain HTTP only.
@@ -98,35 +78,6 @@ impl Plan {
     }
 }
 
-impl Options {
-    /// Whether `listen` is for HTTPS.
-    pub fn has_tls(&self) -> bool {
-        !self.tls_cert.is_empty() || !self.acme.is_empty() || self.tls_self_signed == Some(true)
-    }
-
-    /// The certificates and keys that a reload reads again.
-    pub fn tls_files(&self) -> Vec<PathBuf> {
-        self.tls_cert.iter().chain(&self.tls_key).cloned().collect()
-    }
-
-    /// The folder that ACME writes in, which may not exist yet.
-    pub fn tls_writable_path(&self) -> Option<PathBuf> {
-        // Found once: after privileges are dropped, the answer would differ.
-        static DEFAULT: LazyLock<Option<PathBuf>> = LazyLock::new(default_state);
-        self.acme_state.clone().or_else(|| DEFAULT.clone()).filter(|_| !self.acme.is_empty())
-    }
-}
-
-fn default_state() -> Option<PathBuf> {
-    let variable =
-        |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let of_service = variable("STATE_DIRECTORY").and_then(|all| std::env::split_paths(&all).next());
-    let of_root = || rustix::process::geteuid().is_root().then(|| "/var/lib".into());
-    let of_user =
-        || variable("XDG_STATE_HOME").or_else(|| Some(variable("HOME")?.join(".local/state")));
-    Some(of_service.or_else(|| Some(of_root().or_else(of_user)?.join("pagepass")))?.join("acme"))
-}
-
 fn contradiction(options: &Options) -> Option<String> {
     let first =
         |given: &[(&'static str, bool)]| given.iter().find(|(_, is)| *is).map(|(key, _)| *key);
@@ -149,7 +100,7 @@ fn contradiction(options: &Options) -> Option<String> {
         Some(format!("there are {chains} tls-cert and {keys} tls-key (give them in pairs)"))
     } else if let Some(key) = for_acme.filter(|_| options.acme.is_empty()) {
         Some(format!("{key} needs a name to get a certificate for (add acme)"))
-    } else if options.acme_challenge == Some(Kind::Http) && options.listen_http.is_empty() {
+    } else if options.acme_challenge == Some(Challenge::Http) && options.listen_http.is_empty() {
         Some("http-01 is answered in plain HTTP (add listen-http, such as :80)".into())
     } else {
         let key = for_tls.filter(|_| !options.has_tls())?;

@@ -11,8 +11,8 @@ use md5::{Digest as _, Md5};
 use pagepass::internal::Buffer;
 use pagepass_http::{Request, Status, field};
 
-use crate::cmd::serve::files::errno_of;
-use crate::cmd::serve::handler::Halt;
+use crate::cmd::serve::halt::Halt;
+use crate::cmd::serve::root::errno_of;
 
 const MALFORMED: Halt = Halt::Refuse(Status::BAD_REQUEST, "write a digest as sha-256=:BASE64:");
 const UNSUPPORTED: Halt =

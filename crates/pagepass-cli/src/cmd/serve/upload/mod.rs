@@ -4,6 +4,7 @@
 //! With `Content-Range` it is one part of a file whose staging outlives the request.
 
 mod digest;
+mod receiver;
 mod staging;
 mod target;
 
@@ -17,12 +18,14 @@ use pagepass::{Method, Progress, Side};
 use pagepass_http::{Known, OwnedRequest, Request, Status, field, path, range};
 use rustix::io::Errno;
 
-use super::files::{Identity, dispose, errno_of, status_of};
-use super::handler::Halt;
+use super::body::{Identity, dispose};
+use super::files::status_of;
+use super::halt::Halt;
 use super::response::Response;
-use super::settings::Site;
+use super::root::errno_of;
+use super::site::Site;
 use digest::Digests;
-pub use staging::PREFIX;
+pub use receiver::{BodyReader, Receiver};
 use staging::Staging;
 use target::Target;
 
@@ -150,7 +153,7 @@ impl Upload {
     pub fn write(&mut self, bytes: &[u8]) -> Result<(), Response> {
         use std::os::unix::fs::FileExt;
         self.check_room(bytes.len() as u64)?;
-        let written = self.staging().file.write_all_at(bytes, self.room.start);
+        let written = self.staging().staged.file.write_all_at(bytes, self.room.start);
         written.map_err(|error| self.refusal(errno_of(error).into()))?;
         self.room.start += bytes.len() as u64;
         self.moved.1 += bytes.len() as u64;
@@ -164,7 +167,7 @@ impl Upload {
         let mut pump = Pump::new();
         let result = pump.set_len(len).set_offset(self.room.start).run(
             socket,
-            &self.staging().file,
+            &self.staging().staged.file,
             u64::MAX,
         );
         self.room.start += pump.moved();
@@ -204,17 +207,17 @@ impl Upload {
             Status::BAD_REQUEST,
             "the bytes do not match their digest, and were not kept",
         );
-        if !self.digests.0.hold_for(&staging.file, self.start..self.room.start)? {
+        if !self.digests.0.hold_for(&staging.staged.file, self.start..self.room.start)? {
             return staging.discard_from(self.start).map_err(Halt::from).and(Err(wrong));
-        } else if is_last && !self.digests.1.hold_for(&staging.file, 0..self.room.start)? {
+        } else if is_last && !self.digests.1.hold_for(&staging.staged.file, 0..self.room.start)? {
             return staging.discard_from(0).map_err(Halt::from).and(Err(wrong));
         } else if !is_last {
-            staging.sync()?;
+            staging.staged.sync()?;
             let mut response = Response::new(Status::ACCEPTED);
             response.field("Upload-Offset", self.room.end.to_string());
             return Ok(response);
         }
-        self.request.with(|request| self.target.publish(&mut staging, request))
+        self.request.with(|request| self.target.publish(&mut staging.staged, request))
     }
 
     fn write_behind(&mut self) -> Result<(), Response> {

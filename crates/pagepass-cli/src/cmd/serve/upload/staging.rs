@@ -1,26 +1,22 @@
 //! Where an upload's bytes wait until they are whole.
 
-use std::fs::File;
 use std::io;
 use std::num::NonZeroU64;
 use std::ops::Range;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 
-use pagepass::copy::{Copier, Span};
 use pagepass_http::Status;
-use rustix::fs::{
-    self, Advice, AtFlags, Dir, FallocateFlags, FlockOperation, Mode, OFlags, RenameFlags,
-};
-use rustix::io::{Errno, Result as SysResult};
+use rustix::fs::{self, Advice, AtFlags, Dir, FallocateFlags, FlockOperation, Mode, OFlags};
+use rustix::io::{Errno, Result as SysResult, fcntl_dupfd_cloexec};
 
-use crate::cmd::serve::files::{errno_of, with_descriptors};
-use crate::cmd::serve::handler::Halt;
-use crate::cmd::serve::response::unix_time;
+use crate::base::machine::unix_time;
+use crate::cmd::serve::files::with_descriptors;
+use crate::cmd::serve::halt::Halt;
+use crate::cmd::serve::site::STAGING_PREFIX as PREFIX;
+use crate::fs::publish::Staged;
 use crate::sys::file::{finish_writeback, start_writeback};
 
-/// Starts the name of every staging file. The number is the version of their format: the first
-/// bytes of the upload, as they are.
-pub const PREFIX: &str = ".pagepass-upload-";
+/// Follows the prefix in a staging file's name. In this format, it holds the upload's first bytes.
 const VERSION: u32 = 1;
 /// Staging files untouched for this long are removed when the next is named in their directory.
 const KEEP_SECONDS: u64 = 7 * 86_400;
@@ -33,12 +29,7 @@ const WRITE: OFlags =
 const MODE: Mode = Mode::from_raw_mode(0o666);
 
 pub struct Staging {
-    pub file: File,
-    directory: OwnedFd,
-    /// `None` while the file has no name, so that not even a kill can leave it behind.
-    name: Option<String>,
-    /// Whether it stays when it is dropped unpublished.
-    resumable: bool,
+    pub staged: Staged,
     /// The range that is on its way to the disk.
     writing: Range<u64>,
 }
@@ -59,55 +50,23 @@ pub fn held(directory: &OwnedFd, name: &str) -> u64 {
     fs::statat(directory, name, AtFlags::SYMLINK_NOFOLLOW).map_or(0, |status| status.st_size as u64)
 }
 
-fn random_name() -> String {
-    format!("{PREFIX}{VERSION}-{:016x}", fastrand::u64(..))
-}
-
 impl Staging {
     /// With `len`, the space is reserved now, so that a full disk is found before the body is sent.
     pub fn fresh(directory: OwnedFd, len: Option<u64>) -> SysResult<Self> {
-        let staging = match with_descriptors(|| {
-            fs::openat(&directory, c".", WRITE | OFlags::TMPFILE, MODE)
-        }) {
-            // NFS and FUSE have no unnamed files.
-            Err(errno) if is_refusal(errno) || errno == Errno::ISDIR => Self::named(directory)?,
-            file => {
-                Self { file: file?.into(), directory, name: None, resumable: false, writing: 0..0 }
-            }
-        };
-        match len.map(|len| fs::fallocate(&staging.file, FallocateFlags::KEEP_SIZE, 0, len)) {
+        let name = format!("{PREFIX}{VERSION}-{:016x}", fastrand::u64(..));
+        let staged = with_descriptors(|| {
+            Staged::create(fcntl_dupfd_cloexec(&directory, 0)?, &*name, MODE.as_raw_mode())
+        })?;
+        match len.map(|len| fs::fallocate(&staged.file, FallocateFlags::KEEP_SIZE, 0, len)) {
             Some(Err(errno @ (Errno::NOSPC | Errno::DQUOT | Errno::FBIG))) => Err(errno),
-            _ => Ok(staging),
+            _ => Ok(Self { staged, writing: 0..0 }),
         }
-    }
-
-    fn named(directory: OwnedFd) -> SysResult<Self> {
-        let (name, flags) = (random_name(), WRITE | OFlags::CREATE | OFlags::EXCL);
-        let file = with_descriptors(|| fs::openat(&directory, &name, flags, MODE))?.into();
-        Ok(Self { file, directory, name: Some(name), resumable: false, writing: 0..0 })
-    }
-
-    /// A synced copy that has a name in `directory`, for where this one cannot be given one: some
-    /// file systems have no links, and Landlock allows none across folders before Linux 5.19.
-    pub fn copy_into(&self, directory: OwnedFd) -> SysResult<Self> {
-        let (copy, all) = (Self::named(directory)?, Span::all().source_offset(0));
-        copy.set_mode(fs::fstat(&self.file)?.st_mode)?;
-        Copier::new()
-            .immutable()
-            .copy(&self.file, &copy.file, all)
-            .map_err(|error| errno_of(error.into()))?;
-        copy.sync().map(|()| copy)
-    }
-
-    /// Does nothing on a file system that has no modes.
-    pub fn set_mode(&self, mode: u32) -> SysResult<()> {
-        unless_refused(fs::fchmod(&self.file, Mode::from_raw_mode(mode & 0o777)))
     }
 
     /// Forgets the bytes from `offset` on.
     pub fn discard_from(&mut self, offset: u64) -> SysResult<()> {
-        self.resumable &= offset > 0;
-        fs::ftruncate(&self.file, offset)
+        self.staged.is_kept &= offset > 0;
+        fs::ftruncate(&self.staged.file, offset)
     }
 
     /// Opens the parts gathered under `name`, and cuts them back to `offset`.
@@ -131,13 +90,7 @@ impl Staging {
             return Err(busy);
         }
         fs::ftruncate(&file, offset)?;
-        Ok(Self {
-            file: file.into(),
-            directory,
-            name: Some(name),
-            resumable: true,
-            writing: offset..offset,
-        })
+        Ok(Self { staged: Staged::adopt(file, directory, name), writing: offset..offset })
     }
 
     /// Starts the bytes before `end` on their way to the disk, and drops the step before them from
@@ -147,7 +100,7 @@ impl Staging {
         if end - self.writing.end < WRITE_BEHIND {
             return Ok(());
         }
-        let (file, next) = (self.file.as_fd(), self.writing.end..end);
+        let (file, next) = (self.staged.file.as_fd(), self.writing.end..end);
         start_writeback(file, next.start, next.end - next.start)?;
         let done = std::mem::replace(&mut self.writing, next);
         if !done.is_empty() {
@@ -159,68 +112,6 @@ impl Staging {
         }
         Ok(())
     }
-
-    pub fn sync(&self) -> SysResult<()> {
-        fs::fsync(&self.file)?;
-        if self.resumable { sync_directory(&self.directory) } else { Ok(()) }
-    }
-
-    /// Gives the file its final name. Unless `replace`, EEXIST if that is taken.
-    pub fn rename(&mut self, directory: &OwnedFd, name: &[u8], replace: bool) -> SysResult<()> {
-        if self.name.is_none() {
-            if !replace {
-                return self.link(directory, name);
-            }
-            let temporary = random_name();
-            self.link(&self.directory, temporary.as_bytes())?;
-            self.name = Some(temporary);
-        }
-        let own = self.name.as_deref().unwrap_or_default();
-        let flags = if replace { RenameFlags::empty() } else { RenameFlags::NOREPLACE };
-        match fs::renameat_with(&self.directory, own, directory, name, flags) {
-            // Without NOREPLACE, as on NFS, only this process's own lock keeps rivals out.
-            Err(Errno::INVAL | Errno::NOSYS) => {
-                fs::renameat(&self.directory, own, directory, name)?
-            }
-            renamed => renamed?,
-        }
-        self.name = None;
-        Ok(())
-    }
-
-    fn link(&self, directory: impl AsFd, name: &[u8]) -> SysResult<()> {
-        match fs::linkat(&self.file, c"", &directory, name, AtFlags::EMPTY_PATH) {
-            // That way needs a capability before Linux 6.10.
-            Err(Errno::NOENT) => {
-                let own = format!("/proc/self/fd/{}", self.file.as_raw_fd());
-                fs::linkat(fs::CWD, own, directory, name, AtFlags::SYMLINK_FOLLOW)
-            }
-            linked => linked,
-        }
-    }
-}
-
-impl Drop for Staging {
-    fn drop(&mut self) {
-        if let Some(name) = self.name.as_ref().filter(|_| !self.resumable) {
-            // If this fails, it goes with the other abandoned ones.
-            let _ = fs::unlinkat(&self.directory, name, AtFlags::empty());
-        }
-    }
-}
-
-/// Whether the error says that the file system has no such operation.
-pub fn is_refusal(errno: Errno) -> bool {
-    matches!(errno, Errno::OPNOTSUPP | Errno::NOSYS | Errno::INVAL | Errno::PERM)
-}
-
-fn unless_refused(result: SysResult<()>) -> SysResult<()> {
-    result.or_else(|errno| if is_refusal(errno) { Ok(()) } else { Err(errno) })
-}
-
-/// SMB and some FUSE file systems cannot, and leave that to their server.
-pub fn sync_directory(directory: &OwnedFd) -> SysResult<()> {
-    unless_refused(fs::fsync(directory))
 }
 
 fn remove_abandoned(directory: &OwnedFd) {

@@ -8,11 +8,13 @@ use pagepass_http::{Known, Request, Status};
 use rustix::fs::{self, AtFlags, FileType, Mode, Stat};
 use rustix::io::{Errno, Result as SysResult};
 
-use super::staging::{Staging, is_refusal, sync_directory};
-use crate::cmd::serve::files::{Identity, OpenRoot, with_descriptors};
-use crate::cmd::serve::handler::Halt;
+use crate::cmd::serve::body::Identity;
+use crate::cmd::serve::files::with_descriptors;
+use crate::cmd::serve::halt::Halt;
 use crate::cmd::serve::response::Response;
-use crate::cmd::serve::settings::Site;
+use crate::cmd::serve::root::OpenRoot;
+use crate::cmd::serve::site::Site;
+use crate::fs::publish::{Staged, needs_copy, sync_directory};
 
 /// Held from a precondition's last check to the change, so that of two writers with the same
 /// `If-Match` exactly one wins.
@@ -92,15 +94,15 @@ impl Target {
     }
 
     /// Syncs the staged file, and puts it in place if the preconditions still hold.
-    pub fn publish(&self, staging: &mut Staging, request: &Request<'_>) -> Result<Response, Halt> {
+    pub fn publish(&self, staging: &mut Staged, request: &Request<'_>) -> Result<Response, Halt> {
         if let Some(old) = self.check_replaceable(request)? {
             staging.set_mode(old.st_mode)?;
         }
         staging.sync()?;
         let directory = self.make_directory()?;
         match self.rename(staging, &directory, request)? {
-            Err(errno) if errno == Errno::XDEV || is_refusal(errno) => {
-                *staging = staging.copy_into(self.directory()?)?;
+            Err(errno) if needs_copy(errno) => {
+                staging.copy_into(self.directory()?)?;
                 Ok(self.rename(staging, &directory, request)??)
             }
             renamed => Ok(renamed?),
@@ -110,7 +112,7 @@ impl Target {
     /// The inner error is that of the rename itself.
     fn rename(
         &self,
-        staging: &mut Staging,
+        staging: &mut Staged,
         directory: &OwnedFd,
         request: &Request<'_>,
     ) -> Result<SysResult<Response>, Halt> {

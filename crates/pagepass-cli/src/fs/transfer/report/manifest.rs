@@ -5,30 +5,25 @@ use std::io::{self, BufWriter, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use crate::base::failure::Failure;
-use crate::fs::transfer::entry::{c_string, path};
-use crate::fs::transfer::landing::{or_dot, split};
-use crate::fs::transfer::target::{part_name, sync_directory};
+use crate::fs::publish::Staged;
+use crate::fs::transfer::entry::c_string;
+use crate::fs::transfer::landing::split;
+use crate::fs::transfer::names::part_name;
 
 pub struct Manifest {
     path: PathBuf,
     /// Where it is written first. `None` for a device or link, such as `/dev/stdout`.
-    part: Option<PathBuf>,
+    part: Option<Staged>,
     out: BufWriter<File>,
     failed: Option<io::Error>,
 }
 
 impl Manifest {
     pub fn create(at: &Path) -> Result<Self, Failure> {
-        let (directory, name) = split(at);
         let is_plain = fs::symlink_metadata(at).map_or(true, |meta| meta.is_file());
-        let part = is_plain.then(|| directory.join(path(&part_name(&c_string(name)))));
-        let file = match &part {
-            Some(part) => {
-                let _ = fs::remove_file(part);
-                File::create_new(part)
-            }
-            None => File::create(at),
-        };
+        let part = is_plain.then(|| Staged::beside(at, part_name(&c_string(split(at).1)), 0o666));
+        let part = part.transpose().map_err(|error| failure(at, error))?;
+        let file = part.as_ref().map_or_else(|| File::create(at), |part| part.file.try_clone());
         let out = BufWriter::new(file.map_err(|error| failure(at, error))?);
         Ok(Self { path: at.to_owned(), part, out, failed: None })
     }
@@ -52,19 +47,7 @@ impl Manifest {
 
     fn store(&mut self) -> io::Result<()> {
         self.failed.take().map_or_else(|| self.out.flush(), Err)?;
-        let Some(part) = &self.part else { return Ok(()) };
-        self.out.get_ref().sync_all()?;
-        fs::rename(part, &self.path)?;
-        self.part = None;
-        Ok(sync_directory(File::open(or_dot(split(&self.path).0))?)?)
-    }
-}
-
-impl Drop for Manifest {
-    fn drop(&mut self) {
-        if let Some(part) = &self.part {
-            let _ = fs::remove_file(part);
-        }
+        self.part.take().map_or(Ok(()), |mut part| part.replace(&self.path))
     }
 }
 

@@ -12,6 +12,7 @@ use rustix::io::Errno;
 use super::attributes::{Attributes, take_back_access};
 use super::stage::{self, ME, part_name};
 use super::{Origin, Target};
+use crate::fs::publish::sync_directory;
 use crate::fs::transfer::entry::{Entry, FileId, Meta, Place};
 use crate::fs::transfer::fault::{Blame, Fault, Result};
 use crate::fs::transfer::landing::open_directory;
@@ -239,7 +240,7 @@ impl Dir {
         match (options.sync, is_part) {
             // One call for the whole new tree.
             (true, true) => fs::syncfs(&self.fd).or_sink("sync")?,
-            (true, false) if !self.is_hidden => stage::sync_directory(&self.fd).or_sink("sync")?,
+            (true, false) if !self.is_hidden => sync_directory(&self.fd).or_sink("sync")?,
             _ => {}
         }
         if is_part {

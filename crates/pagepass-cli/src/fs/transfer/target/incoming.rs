@@ -10,12 +10,14 @@ use rustix::io::Errno;
 
 use super::attributes::{set_times, take_back_access};
 use super::dir::{Dir, State};
-use super::journal::{Journal, digest};
+use super::journal::Journal;
 use super::slot::Slot;
 use super::stage::{self, journal_name, part_name};
 use crate::base::units::Size;
+use crate::fs::publish::sync_directory;
 use crate::fs::transfer::entry::Meta;
 use crate::fs::transfer::fault::{Blame, Fault, Result};
+use crate::fs::transfer::names::digest;
 use crate::fs::transfer::options::Existing;
 use crate::fs::transfer::report::Count;
 use crate::fs::transfer::xattr::{Holder, path_through};
@@ -270,7 +272,7 @@ impl Incoming {
         let slot = self.slot.take().expect("present until published");
         // A directory that a link led to is not synced by anyone else.
         if syncs && slot.dir.place.parent.is_none() && !slot.writes_through && slot.old.is_some() {
-            slot.warn(stage::sync_directory(slot.dir.fd()).or_sink("sync"));
+            slot.warn(sync_directory(slot.dir.fd()).or_sink("sync"));
         }
         slot.conclude(Some(Count::Files), made, hash);
         Ok(())

@@ -26,6 +26,7 @@ use rustix::fs::{AtFlags, Mode, OFlags, StatxFlags, openat, statx, unlinkat};
 
 use super::stage::is_ours;
 use crate::fs::transfer::entry::Meta;
+use crate::fs::transfer::names::digest;
 
 const MAGIC: &[u8; 16] = b"pagepass-log\x01\0\0\0";
 const HEADER: u64 = 64;
@@ -33,15 +34,6 @@ const SYNCED_AT: u64 = 48;
 const RECORD: u64 = 16;
 /// The most work that a crash loses, where the copy syncs at all.
 const SYNC_EVERY: Duration = Duration::from_secs(10);
-
-/// 128 bits of BLAKE3 over `parts`, whose lengths must be fixed or self-evident.
-pub fn digest(parts: &[&[u8]]) -> u128 {
-    let mut hasher = blake3::Hasher::new();
-    for part in parts {
-        hasher.update(part);
-    }
-    u128::from_le_bytes(*hasher.finalize().as_bytes().first_chunk().expect("32 bytes"))
-}
 
 pub struct Journal {
     name: CString,

@@ -33,17 +33,18 @@ use rustix::fs::syncfs;
 pub use dir::Dir;
 pub use incoming::{Incoming, RESUMABLE};
 pub use slot::Slot;
-pub use stage::{is_work_name, part_name, sync_directory};
 pub use waiting::another_copy_waits;
 
 use self::attributes::Attributes;
-use self::journal::{Journal, digest};
+use self::journal::Journal;
 use super::entry::{Entry, Meta, Name, Place, nanos};
 use super::fault::{Blame, Result};
 use super::landing::{Landing, or_dot};
+use super::names::digest;
 use super::options::Options;
 use super::report::Report;
 use crate::base::failure::Failure;
+use crate::fs::publish::sync_directory;
 
 /// The most work on small files that a kill makes the next run repeat.
 const JOURNAL_DELAY: Duration = Duration::from_millis(100);

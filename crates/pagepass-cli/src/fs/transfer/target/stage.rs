@@ -1,59 +1,26 @@
-//! The hidden names under which copies are built, and the lock that says who is building.
+//! The part in which a copy is built, and the lock that says who is building.
 //!
 //! A name's part is always called the same, so the next run finds what a killed one left. Its
 //! builder holds `flock` on it; a part that nobody holds is a leftover.
 
-use std::ffi::{CStr, CString};
+use std::ffi::CStr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::LazyLock;
 use std::time::Duration;
 
-use rustix::fs::{self, AtFlags, FlockOperation, Mode, OFlags, RenameFlags};
+use rustix::fs::{self, AtFlags, FlockOperation, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::journal::digest;
+pub use super::waiting::ME;
 use super::waiting::Waiting;
+use crate::fs::publish::rename;
 use crate::fs::transfer::entry::Meta;
 use crate::fs::transfer::fault::{Blame, Fault, Result};
+pub use crate::fs::transfer::names::{journal_name, part_name};
 use crate::fs::transfer::xattr::path_through;
 
-const PART: &[u8] = b".pagepass-part";
-const JOURNAL: &[u8] = b".pagepass-log";
-/// Longer names are cut and hashed, so that the result fits even eCryptfs's 143 bytes.
-const LONGEST_KEPT: usize = 120;
 /// How long to wait for another builder, which may be a killed one on its way out.
 const PATIENCE: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_millis(10);
-
-/// The effective user and group.
-pub static ME: LazyLock<(u32, u32)> =
-    LazyLock::new(|| (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw()));
-
-pub fn part_name(name: &CStr) -> CString {
-    work_name(name.to_bytes(), PART)
-}
-
-pub fn journal_name(name: &[u8]) -> CString {
-    work_name(name, JOURNAL)
-}
-
-pub fn is_work_name(name: &CStr) -> bool {
-    let name = name.to_bytes();
-    name.starts_with(b".") && (name.ends_with(PART) || name.ends_with(JOURNAL))
-}
-
-fn work_name(name: &[u8], suffix: &[u8]) -> CString {
-    let shortened;
-    let name = if name.len() > LONGEST_KEPT {
-        // Some file systems take only whole characters.
-        let start = name[..80].utf8_chunks().next().map_or("", |chunk| chunk.valid());
-        shortened = format!("{start}~{:032x}", digest(&[name]));
-        shortened.as_bytes()
-    } else {
-        name
-    };
-    CString::new([b".", name, suffix].concat()).expect("names hold no NUL")
-}
 
 /// Whether a leftover can be believed. In a shared directory anyone could have put it there,
 /// whereas the directory's owner could replace the finished copy anyway.
@@ -121,21 +88,7 @@ pub fn remove(dir: BorrowedFd<'_>, name: &CStr) -> std::io::Result<()> {
 
 /// Gives `part` its name in one step. Without `replace`, an existing name gives `EEXIST`.
 pub fn publish(dir: impl AsFd, part: &CStr, name: &CStr, replace: bool) -> Result<()> {
-    let rename = || fs::renameat(&dir, part, &dir, name);
-    let keep = || match fs::renameat_with(&dir, part, &dir, name, RenameFlags::NOREPLACE) {
-        // NFS and many FUSE file systems lack the flag.
-        Err(Errno::INVAL | Errno::NOSYS) if Meta::at(&dir, name, false).is_ok() => {
-            Err(Errno::EXIST)
-        }
-        Err(Errno::INVAL | Errno::NOSYS) => rename(),
-        result => result,
-    };
-    let result = if replace { rename() } else { keep() };
+    let result = rename((&dir, part.to_bytes()), (&dir, name.to_bytes()), replace);
     let remedy = "it is a mount point or protected; --inplace writes into it";
     result.or_sink("replace").map_err(|fault| fault.remedy_for(&[Errno::BUSY, Errno::PERM], remedy))
-}
-
-/// Makes a directory's names durable. CIFS and others that do so by themselves refuse the call.
-pub fn sync_directory(dir: impl AsFd) -> rustix::io::Result<()> {
-    fs::fsync(dir).or_else(|errno| if errno == Errno::INVAL { Ok(()) } else { Err(errno) })
 }

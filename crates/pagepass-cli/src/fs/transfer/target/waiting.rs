@@ -6,9 +6,12 @@
 
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use super::stage::ME;
+/// The effective user and group.
+pub static ME: LazyLock<(u32, u32)> =
+    LazyLock::new(|| (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw()));
 
 /// The threads of this process that wait.
 static WAITING_HERE: AtomicUsize = AtomicUsize::new(0);

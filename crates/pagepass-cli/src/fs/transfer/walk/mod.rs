@@ -21,9 +21,9 @@ pub use pool::{Threads, thread};
 
 use super::entry::{Entry, FileId, Meta, Name, Place, Xattrs};
 use super::fault::{Blame, Fault, Result};
+use super::names::is_work_name;
 use super::options::{Follow, Options};
 use super::report::Report;
-use super::target::is_work_name;
 use super::xattr::{self, Holder};
 
 /// The deepest tree that is copied.

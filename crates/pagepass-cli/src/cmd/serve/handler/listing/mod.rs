@@ -7,13 +7,15 @@ use pagepass_http::{Known, Status, path};
 use rustix::io::Errno;
 use serde::Serialize;
 
+use super::Exchange;
 use super::archive::Archive;
 use super::file::push_disposition;
-use super::{Exchange, Halt};
 use crate::cmd::serve::admission::budget::Permit;
+use crate::cmd::serve::body::{Body, Producer, Queue, Then};
 use crate::cmd::serve::files::directory::{self, Entry};
-use crate::cmd::serve::files::{Lane, Patience, status_of, with_descriptors};
-use crate::cmd::serve::response::{Body, Producer, Queue, Then};
+use crate::cmd::serve::files::{status_of, with_descriptors};
+use crate::cmd::serve::halt::{Halt, Lane};
+use crate::cmd::serve::root::Patience;
 
 /// A listing of up to this many entries is about as large as one part of any body, and needs no permit.
 const FREE_ENTRIES: usize = 1000;
@@ -60,7 +62,7 @@ impl Exchange<'_> {
     pub(super) fn list(&mut self) -> Result<(), Halt> {
         let asks_for = |name| path::parameter(self.request.query(), name).is_some();
         if asks_for("tar") {
-            let permit = self.asker.permit.take().ok_or(Halt::WouldBlock(Lane::Budget))?;
+            let permit = self.requester.permit.take().ok_or(Halt::WouldBlock(Lane::Budget))?;
             let archive =
                 Archive::new(self.site, self.path, self.tail(), permit).map_err(refusal)?;
             self.response.field("Content-Type", "application/x-tar");
@@ -69,7 +71,7 @@ impl Exchange<'_> {
         } else {
             self.files.need(Lane::Compute)?;
             let entries = match self.entries() {
-                Err(Errno::TOOBIG) if self.asker.permit.is_none() => {
+                Err(Errno::TOOBIG) if self.requester.permit.is_none() => {
                     return Err(Halt::WouldBlock(Lane::Budget));
                 }
                 entries => entries.map_err(refusal)?,
@@ -92,7 +94,7 @@ impl Exchange<'_> {
     }
 
     fn set_listing(&mut self, content_type: &str, mut bytes: Vec<u8>) {
-        let Some(mut permit) = self.asker.permit.take() else {
+        let Some(mut permit) = self.requester.permit.take() else {
             return self.response.content(content_type, bytes);
         };
         bytes.shrink_to_fit();
@@ -105,7 +107,8 @@ impl Exchange<'_> {
     /// Directories first, with the sites that are mounted here among them.
     fn entries(&self) -> Result<Vec<Entry>, Errno> {
         let root = with_descriptors(|| self.site.root.open(Patience::Wait))?;
-        let most = if self.asker.permit.is_some() { directory::MOST_ENTRIES } else { FREE_ENTRIES };
+        let most =
+            if self.requester.permit.is_some() { directory::MOST_ENTRIES } else { FREE_ENTRIES };
         let mut entries = directory::entries(&root, self.site, self.path, most)?;
         let mounts = self.site.nested.iter().filter_map(|prefix| prefix.strip_prefix(self.path));
         let mounts = mounts.filter(|name| !name.contains(&b'/') && !self.site.hides(name));

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 
 use super::size_of_file;
-use crate::cmd::serve::files::OpenFile;
+use crate::cmd::serve::body::OpenFile;
 use crate::sys::loan::Mapping;
 
 /// How many times its size a body sends within one period before it is mapped.

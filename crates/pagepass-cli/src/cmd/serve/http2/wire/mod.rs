@@ -15,9 +15,8 @@ use pagepass::{Error, Method, Progress, Side, Stop};
 use rustix::fs::{AtFlags, StatxFlags, statx};
 use rustix::net::{SendFlags, sockopt};
 
+use crate::cmd::serve::body::{OpenFile, Queue};
 use crate::cmd::serve::context::Local;
-use crate::cmd::serve::files::OpenFile;
-use crate::cmd::serve::response::Queue;
 use crate::cmd::serve::transport::Transport;
 use crate::sys::socket::set_option;
 pub use pipe::sweep;

@@ -16,8 +16,7 @@ use rustix::pipe::{SpliceFlags, splice};
 
 use super::hot::Hot;
 use super::{Queued, Round, WORTH_LENDING};
-use crate::cmd::serve::files::OpenFile;
-use crate::cmd::serve::response::Queue;
+use crate::cmd::serve::body::{OpenFile, Queue};
 use crate::sys::loan::Loan;
 
 thread_local! {

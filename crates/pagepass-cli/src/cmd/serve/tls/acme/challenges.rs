@@ -3,23 +3,10 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use pagepass_tls::Certificates;
-use serde::Deserialize;
 
-/// How the authority checks that a name leads here.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, Deserialize)]
-pub enum Kind {
-    /// In a TLS handshake on port 443
-    #[default]
-    #[value(name = "tls-alpn-01")]
-    #[serde(rename = "tls-alpn-01")]
-    TlsAlpn,
-    /// By a request to port 80
-    #[value(name = "http-01")]
-    #[serde(rename = "http-01")]
-    Http,
-}
+use crate::cmd::serve::options::Challenge;
 
-impl Kind {
+impl Challenge {
     pub fn name(self) -> &'static str {
         match self {
             Self::TlsAlpn => "tls-alpn-01",
@@ -38,7 +25,7 @@ impl Kind {
 /// Clones share the proof. Names are validated one at a time, so there is at most one.
 #[derive(Clone)]
 pub struct Challenges {
-    kind: Kind,
+    kind: Challenge,
     certificates: Certificates,
     /// The token of an http-01 challenge, and its proof.
     http: Arc<Mutex<Option<(String, String)>>>,
@@ -51,11 +38,11 @@ pub struct Posted<'a> {
 }
 
 impl Challenges {
-    pub fn new(kind: Kind, certificates: Certificates) -> Self {
+    pub fn new(kind: Challenge, certificates: Certificates) -> Self {
         Self { kind, certificates, http: Arc::default() }
     }
 
-    pub fn kind(&self) -> Kind {
+    pub fn kind(&self) -> Challenge {
         self.kind
     }
 
@@ -66,8 +53,8 @@ impl Challenges {
         proof: &str,
     ) -> Result<Posted<'a>, String> {
         match self.kind {
-            Kind::Http => *self.http() = Some((token.into(), proof.into())),
-            Kind::TlsAlpn => {
+            Challenge::Http => *self.http() = Some((token.into(), proof.into())),
+            Challenge::TlsAlpn => {
                 self.certificates
                     .begin_challenge(name, proof)
                     .map_err(|error| error.to_string())?;

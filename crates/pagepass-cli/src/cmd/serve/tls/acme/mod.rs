@@ -14,10 +14,11 @@ use httpdate::fmt_http_date;
 use pagepass_tls::{Client, Identity};
 
 use self::account::{Account, Setback};
-pub use self::challenges::{Challenges, Kind};
+pub use self::challenges::Challenges;
 use self::store::{Progress, Store};
-use super::shelf::Shelf;
+use super::certificates::CertificateSources;
 use crate::base::failure::{Failure, say};
+use crate::cmd::serve::options::Challenge;
 use crate::net::http::{Agent, Url};
 
 /// The pause after a failure, which then grows fourfold. That stays within Let's Encrypt's five
@@ -37,7 +38,7 @@ pub struct Authority {
     /// What its HTTPS is trusted by, instead of the system's list.
     pub cacert: Option<PathBuf>,
     pub email: Option<String>,
-    pub challenge: Kind,
+    pub challenge: Challenge,
     pub state: PathBuf,
 }
 
@@ -58,7 +59,7 @@ struct Renewer {
     store: Store,
     progress: Progress,
     challenges: Challenges,
-    shelf: Shelf,
+    sources: CertificateSources,
     /// They share one certificate.
     names: Vec<String>,
 }
@@ -70,12 +71,13 @@ pub fn start(
     trust: Client,
     names: Vec<String>,
     challenges: Challenges,
-    shelf: Shelf,
+    sources: CertificateSources,
 ) -> Result<Sender<Vec<String>>, Failure> {
     let store = Store::open(&authority.state, &authority.directory)?;
     let (agent, key) = (Agent::new(Some(trust), SERVER_PATIENCE), store.account_key()?);
     let progress = store.progress();
-    let mut renewer = Renewer { authority, agent, key, store, progress, challenges, shelf, names };
+    let mut renewer =
+        Renewer { authority, agent, key, store, progress, challenges, sources, names };
     let (due, (sender, receiver)) = (renewer.restore(), mpsc::channel());
     let thread = std::thread::Builder::new().name("acme".into());
     let spawned = thread.spawn(move || renewer.run(due, &receiver));
@@ -146,7 +148,7 @@ impl Renewer {
         let Some(identity) = self.store.certificate() else { return UNIX_EPOCH };
         let is_complete = self.names.iter().all(|name| identity.names().contains(name));
         let due = if is_complete { renewal_time(&identity) } else { UNIX_EPOCH };
-        self.shelf.set_ordered(identity);
+        self.sources.set_ordered(identity);
         due
     }
 
@@ -184,7 +186,7 @@ impl Renewer {
             let earliest = SystemTime::now() + third_of_life(&identity);
             *due = renewal_time(&identity).max(if is_resumed { UNIX_EPOCH } else { earliest });
             let (names, until) = (self.names.join(", "), fmt_http_date(identity.validity().end));
-            self.shelf.set_ordered(identity);
+            self.sources.set_ordered(identity);
             say(format_args!("got a certificate for {names}, valid until {until}"));
         }
         if progress.email != *email {

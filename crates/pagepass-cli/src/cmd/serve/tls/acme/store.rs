@@ -1,8 +1,8 @@
 //! What ACME keeps on disk: `STATE/v1/AUTHORITY/{account.der, certificate.pem, progress.json}`.
 
-use std::fs::{self, DirBuilder, File};
-use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::fs::{self, DirBuilder};
+use std::io::{self};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING as ES256, EcdsaKeyPair};
@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::order::Placed;
 use crate::base::failure::{Failure, say};
+use crate::fs::publish::replace_private;
 use crate::net::http::Url;
 
 /// The version of the layout and of the files in it.
@@ -110,18 +111,9 @@ impl Store {
 
     fn replace(&self, path: &Path, bytes: &[u8]) -> Result<(), Failure> {
         // Two servers share the folder for as long as an upgrade takes.
-        let temporary = self.folder.join(format!(".new-{:016x}", fastrand::u64(..)));
-        let write = || {
-            let mut file =
-                File::options().write(true).create_new(true).mode(0o600).open(&temporary)?;
-            file.write_all(bytes)?;
-            file.sync_all()?;
-            fs::rename(&temporary, path)?;
-            File::open(&self.folder)?.sync_all()
-        };
-        write().map_err(|error| {
-            let _ = fs::remove_file(&temporary);
-            Failure::cannot(format_args!("write {}", path.display()), error)
-        })
+        let written = replace_private(path, format!(".new-{:016x}", fastrand::u64(..)), bytes);
+        written
+            .map(drop)
+            .map_err(|error| Failure::cannot(format_args!("write {}", path.display()), error))
     }
 }

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use pagepass::guard::{CHUNK, Guard, Next, Tail};
 
-use super::{OpenFile, Patience};
-use crate::cmd::serve::response::{Producer, Queue, Then, enqueue_memory};
+use super::{OpenFile, Producer, Queue, Then, enqueue_memory};
+use crate::cmd::serve::root::Patience;
 
 /// Text to send, and then a range of the file. Either may be empty.
 pub type Segment = (Vec<u8>, Range<u64>);

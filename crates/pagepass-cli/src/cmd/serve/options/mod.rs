@@ -1,14 +1,23 @@
 //! The settings as people give them. Each is a flag, and under the same name a key of the file.
 
+mod file;
+mod inherit;
+pub mod mount;
+mod rules;
+mod tls;
+
 use std::num::{NonZeroU16, NonZeroUsize};
 use std::path::PathBuf;
 
 use pagepass::Method;
 
-use super::rules::{ErrorPage, HeaderRule, Named, Redirect};
+pub use self::inherit::site_options;
+use self::rules::{ErrorPage, HeaderRule, Named};
+pub use self::rules::{HeaderRules, PathGlob, Redirect};
+pub use self::tls::{Challenge, Oldest};
 use crate::base::config::{Located, Parsed};
 use crate::base::units::{Size, Time};
-use crate::cmd::serve::{access_log, tls};
+use crate::cmd::serve::access_log;
 use crate::net::{Address, Network};
 
 /// Declares [`Options`] once for clap and serde, and the operations that go over every field.
@@ -97,7 +106,7 @@ options! {
         tls_key: Vec<PathBuf>,
         /// 1.2 or 1.3 [default: 1.2]
         #[arg(value_name = "VERSION")]
-        tls_min_version: Option<tls::Oldest>,
+        tls_min_version: Option<Oldest>,
         /// Beside HTTPS, take plain HTTP here and redirect it; repeatable
         #[arg(value_name = "ADDR")]
         listen_http: Vec<Address>,
@@ -118,7 +127,7 @@ options! {
         acme_cacert: Option<PathBuf>,
         /// How the authority checks a name [default: tls-alpn-01]
         #[arg(value_name = "KIND", ignore_case = true)]
-        acme_challenge: Option<tls::Challenge>,
+        acme_challenge: Option<Challenge>,
         /// Keep the account and the certificate here [default: /var/lib/pagepass/acme, or under ~/.local/state]
         #[arg(value_name = "DIR")]
         acme_state: Option<PathBuf>,

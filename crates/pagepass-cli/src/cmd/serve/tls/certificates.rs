@@ -6,7 +6,7 @@ use pagepass_tls::{Certificates, Identity};
 
 /// Clones share the certificates.
 #[derive(Clone, Default)]
-pub struct Shelf {
+pub struct CertificateSources {
     /// What handshakes choose from.
     pub certificates: Certificates,
     sources: Arc<Mutex<Sources>>,
@@ -20,7 +20,7 @@ struct Sources {
     self_signed: Option<Identity>,
 }
 
-impl Shelf {
+impl CertificateSources {
     pub fn set_own(&self, files: Vec<Identity>, self_signed: Option<Identity>) {
         self.change(|sources| (sources.files, sources.self_signed) = (files, self_signed));
     }

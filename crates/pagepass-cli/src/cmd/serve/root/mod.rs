@@ -1,5 +1,7 @@
 //! Opening paths so that they stay beneath the root.
 
+mod storage;
+
 use std::ffi::OsStr;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -10,7 +12,7 @@ use std::sync::{Arc, LazyLock};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat, openat2};
 use rustix::io::{Errno, Result};
 
-use super::storage::Storage;
+pub use self::storage::Storage;
 
 /// `NONBLOCK` so that a FIFO opens at once, to be refused by its type.
 const READ: OFlags =

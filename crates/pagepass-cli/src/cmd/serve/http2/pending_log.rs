@@ -17,7 +17,7 @@ thread_local! {
 
 /// Empty while the log is off.
 #[derive(Default)]
-pub struct Ledger(Option<Box<Pages>>);
+pub struct PendingLog(Option<Box<Pages>>);
 
 #[derive(Default)]
 struct Pages {
@@ -36,7 +36,7 @@ struct Entry {
     end: u64,
 }
 
-impl Ledger {
+impl PendingLog {
     pub fn note_run(&mut self, run: Run, start: u64) {
         self.pages().runs.push_back((run, start));
     }

@@ -1,5 +1,7 @@
 //! A file that is being sent, and the checks that go before each piece of it.
 
+mod snapshot;
+
 use std::io;
 use std::num::NonZeroU64;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -11,9 +13,10 @@ use pagepass::internal::{QueuedFile, page_cache};
 use rustix::fs::{Advice, AtFlags, StatxFlags, fadvise, statx};
 use rustix::time::{ClockId, clock_gettime};
 
-use super::snapshot::Demand;
-use super::storage::Storage;
-use super::variant::Identity;
+use self::snapshot::Demand;
+pub use self::snapshot::sweep_snapshots;
+use super::Identity;
+use crate::cmd::serve::root::Storage;
 use crate::daemon::reactor::Pool;
 
 /// How far ahead the page cache is probed, and how much one job loads.
@@ -38,7 +41,7 @@ pub struct OpenFile {
     identity: Identity,
     /// Taken for the first guarded transfer. `None` if the file had changed by then.
     version: OnceLock<Option<Arc<Version>>>,
-    pub(super) demand: Demand,
+    demand: Demand,
     /// Never contended: a file belongs to one worker, and only visits the pool.
     seen: Mutex<Seen>,
 }
@@ -85,14 +88,6 @@ impl OpenFile {
 
     pub fn size(&self) -> u64 {
         self.identity.size
-    }
-
-    pub(super) fn identity(&self) -> Identity {
-        self.identity
-    }
-
-    pub(super) fn storage(&self) -> Storage {
-        self.storage
     }
 
     /// The version that was opened, or a longer one if the file is growing. Blocks if it is remote.
@@ -163,7 +158,7 @@ impl OpenFile {
     }
 
     /// Whether a transfer has found the file changed under it.
-    pub(super) fn is_rewritten(&self) -> bool {
+    pub fn is_rewritten(&self) -> bool {
         self.seen().rewritten || matches!(self.version.get(), Some(None))
     }
 

@@ -1,35 +1,24 @@
 //! Flags and the config file, checked once and turned into what the workers read.
 
-mod credentials;
-mod inherit;
-mod neighbours;
-mod options;
-mod rules;
-mod site;
-
 use std::collections::BTreeMap;
-use std::io::IsTerminal;
-use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::Duration;
 
 use pagepass::{FileSender, Method};
 use rustix::fs::FileType;
 
-pub use options::Options;
-pub use rules::PathGlob;
-pub use site::{Site, Sites};
-
-use self::inherit::site_options;
 use super::access_log;
-use super::files::{CacheLimits, Patience};
-use super::handler::Compressed;
+use super::files::CacheLimits;
+use super::files::compressed::Compressed;
+use super::options::{Options, PathGlob, mount, site_options};
+use super::root::Patience;
+use super::site::{Site, Sites};
 use super::tls::Https;
-use crate::base::config::{self, Located, Place};
+use crate::base::config::Located;
 use crate::base::failure::Failure;
 use crate::base::units::Time;
 use crate::daemon::log::Log;
-use crate::net::{Address, Network};
+use crate::net::Network;
 
 /// Open files that one worker's cache may keep, however high the descriptor limit is.
 const MOST_CACHED_FILES: usize = 16_384;
@@ -64,84 +53,6 @@ pub struct Timeouts {
     pub drain: Duration,
 }
 
-impl Options {
-    /// These flags over the file at `config`, if there is one.
-    pub fn over_file(&self, config: Option<&Path>) -> Result<Located<Self>, Failure> {
-        let mut merged = Located::flag("--", self.clone());
-        if let Some(config) = config {
-            let mut file: Located<Self> = config::load(config, "serve")?;
-            file.value.anchor(config);
-            // `--upload` does not open the reads that the file's password closes.
-            if file.is_private() {
-                merged.value.private.get_or_insert(true);
-            }
-            merged.value.inherit(&file);
-            (merged.value.hosts, merged.value.path) = (file.value.hosts, file.value.path);
-            (merged.value.site, merged.place) = (file.value.site, file.place);
-        } else if self.mount.is_empty() && self.vhost.is_empty() {
-            merged.value.root.get_or_insert(".".into());
-        }
-        Ok(merged)
-    }
-
-    /// Makes the paths written in the file at `config` start from its folder.
-    fn anchor(&mut self, config: &Path) {
-        let log =
-            self.access_log.as_mut().filter(|path| !matches!(path.to_str(), Some("-" | "off")));
-        let paths = [
-            self.root.as_mut(),
-            self.token_file.as_mut(),
-            self.password_file.as_mut(),
-            self.upgrade_socket.as_mut(),
-            log,
-        ];
-        let of_acme = [self.acme_cacert.as_mut(), self.acme_state.as_mut()];
-        let paths = paths.into_iter().chain(of_acme).flatten().chain(&mut self.sandbox_read);
-        paths
-            .chain(&mut self.tls_cert)
-            .chain(&mut self.tls_key)
-            .for_each(|path| *path = config::beside(config, path));
-        for address in self.listen.iter_mut().chain(&mut self.listen_http).chain(&mut self.metrics)
-        {
-            if let Address::Unix(path) = address {
-                *path = config::beside(config, path);
-            }
-        }
-        for pair in self.mount.iter_mut().chain(&mut self.vhost) {
-            pair.value = config::beside(config, Path::new(&pair.value)).to_string_lossy().into();
-        }
-        self.site.iter_mut().for_each(|site| site.value.anchor(config));
-    }
-
-    /// Where the access log goes; `-` is stderr.
-    pub fn log_path(&self) -> Option<PathBuf> {
-        let default = || std::io::stderr().is_terminal().then(|| "-".into());
-        self.access_log.clone().or_else(default).filter(|path| path != Path::new("off"))
-    }
-
-    /// The same, unless it is stderr.
-    pub fn log_file(&self) -> Option<PathBuf> {
-        self.log_path().filter(|path| path != Path::new("-"))
-    }
-
-    /// The whole settings of each site, in the order of [`Sites::iter`].
-    pub fn sites(&self) -> impl Iterator<Item = Self> {
-        site_options(self, &Place::default()).into_iter().map(|site| site.value)
-    }
-
-    /// Each site's root, and whether it takes uploads.
-    pub fn roots(&self) -> Vec<(PathBuf, bool)> {
-        self.sites().filter_map(|site| Some((site.root?, site.upload == Some(true)))).collect()
-    }
-
-    /// Every token file and password file.
-    pub fn secret_files(&self) -> impl Iterator<Item = &Path> {
-        let all = std::iter::once(self).chain(self.site.iter().map(|site| &site.value));
-        all.flat_map(|options| [options.token_file.as_deref(), options.password_file.as_deref()])
-            .flatten()
-    }
-}
-
 impl Settings {
     /// `descriptors` is the process's limit, which with the user's watches is shared out among `workers`.
     pub fn new(
@@ -173,7 +84,7 @@ impl Settings {
             health: options
                 .health
                 .as_deref()
-                .map(|path| site::url_path(path, place))
+                .map(|path| mount::url_path(path, place))
                 .transpose()?,
             trusted: options.trusted_proxy.clone(),
             proxy_protocol: options.proxy_protocol == Some(true),

@@ -7,8 +7,8 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use super::options::Options;
-use super::site::{closeness, host_name, is_within, prefix_of};
+use super::Options;
+use super::mount::{closeness, host_name, is_within, prefix_of};
 use crate::base::config::{Located, Place};
 
 /// The top-level root, the tables, the mounts and the hosts, each after those that enclose it.
@@ -114,7 +114,7 @@ impl Options {
     }
 
     /// Whether reads need the secret.
-    pub(super) fn is_private(&self) -> bool {
+    pub fn is_private(&self) -> bool {
         self.private.unwrap_or(self.has_secret() && self.upload != Some(true))
     }
 }

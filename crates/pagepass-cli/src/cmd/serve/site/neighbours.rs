@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::Site;
-use crate::cmd::serve::files::Fence;
+use crate::cmd::serve::root::Fence;
 
 impl Site {
     /// The other sites' roots that a symlink of this one could lead into.

@@ -15,7 +15,7 @@ thread_local! {
 }
 
 #[derive(Default)]
-pub struct Ledger(VecDeque<Entry>);
+pub struct PendingLog(VecDeque<Entry>);
 
 struct Entry {
     note: Note,
@@ -23,7 +23,7 @@ struct Entry {
     body: Range<u64>,
 }
 
-impl Ledger {
+impl PendingLog {
     /// Without a note the log is off, and nothing is kept.
     pub fn open(&mut self, note: Option<Note>, status: Status, body: Range<u64>) {
         let Some(note) = note else { return };

@@ -11,10 +11,10 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, recv};
 
+use super::Upload;
 use crate::cmd::serve::response::Response;
 use crate::cmd::serve::stats::Stats;
 use crate::cmd::serve::transport::Transport;
-use crate::cmd::serve::upload::Upload;
 
 /// How long one job may keep its thread while others wait for one.
 const STINT: Duration = Duration::from_millis(100);

@@ -1,5 +1,8 @@
 //! One directory served at one path of some hosts, and the choice between such sites.
 
+mod credentials;
+mod neighbours;
+
 use std::borrow::Cow;
 use std::sync::Arc;
 
@@ -7,18 +10,21 @@ use pagepass_http::{Status, http1, mime, path};
 
 use rustix::fs::Access;
 
-use super::credentials::Credentials;
-use super::options::Options;
-use super::rules::{HeaderRules, Redirect};
+use self::credentials::Credentials;
+use super::options::mount::{closeness, is_within, prefix_of, url_path};
+use super::options::{HeaderRules, Options, Redirect};
+use super::root::{Patience, Root};
 use crate::base::config::Place;
 use crate::base::failure::Failure;
-use crate::cmd::serve::files::{Patience, Root};
 use crate::net::Network;
 
 /// Bodies up to this size are sent from memory, larger ones by sendfile: see docs/performance.md.
 const MEMORY_UP_TO: u64 = 8 << 10;
 /// The same under TLS, where a body that is not in memory costs a read for each response.
 const MEMORY_UP_TO_UNDER_TLS: u64 = 32 << 10;
+
+/// Starts the name of every unfinished upload.
+pub const STAGING_PREFIX: &str = ".pagepass-upload-";
 
 pub struct Site {
     /// Its place among the sites of these settings.
@@ -43,7 +49,7 @@ pub struct Site {
     pub precompressed: bool,
     pub compress: bool,
     pub immutable: bool,
-    pub(super) trusts_uploads: bool,
+    trusts_uploads: bool,
     pub hidden: bool,
     pub allow: Vec<Network>,
     pub deny: Vec<Network>,
@@ -146,8 +152,7 @@ impl Site {
 
     /// Whether a file of this name is kept from clients. Unfinished uploads always are.
     pub fn hides(&self, name: &[u8]) -> bool {
-        let is_ours =
-            || pagepass_http::field::after(crate::cmd::serve::upload::PREFIX, name).is_some();
+        let is_ours = || pagepass_http::field::after(STAGING_PREFIX, name).is_some();
         path::is_hidden_name(name) && (!self.hidden || is_ours())
     }
 
@@ -165,35 +170,6 @@ impl Site {
     fn shares_a_host_with(&self, other: &Self) -> bool {
         self.hosts == other.hosts || self.hosts.iter().any(|host| other.hosts.contains(host))
     }
-}
-
-/// How closely a site's `hosts` name `host`: exactly, by a wildcard (the longer the closer), as the
-/// default, or not at all.
-pub(super) fn closeness(hosts: &[String], host: &[u8]) -> Option<usize> {
-    let closeness = |name: &String| match name.strip_prefix('*') {
-        Some(ending) => {
-            let tail = &host[host.len().checked_sub(ending.len())?..];
-            tail.eq_ignore_ascii_case(ending.as_bytes()).then_some(ending.len())
-        }
-        None => host.eq_ignore_ascii_case(name.as_bytes()).then_some(usize::MAX),
-    };
-    hosts.iter().filter_map(closeness).max().or(hosts.is_empty().then_some(0))
-}
-
-pub(super) fn host_name(written: &str) -> String {
-    written.trim().trim_end_matches('.').to_ascii_lowercase()
-}
-
-/// Where a site is mounted, decoded and without a final slash.
-pub(super) fn prefix_of(options: &Options, place: &Place) -> Result<Vec<u8>, Failure> {
-    let mut prefix = url_path(options.path.as_deref().unwrap_or("/"), place)?;
-    prefix.pop_if(|last| *last == b'/');
-    Ok(prefix)
-}
-
-/// Whether `path` is `prefix` or lies below it.
-pub(super) fn is_within(path: &[u8], prefix: &[u8]) -> bool {
-    path.strip_prefix(prefix).is_some_and(|rest| matches!(rest.first(), None | Some(b'/')))
 }
 
 pub struct Sites(Vec<Arc<Site>>);
@@ -234,13 +210,6 @@ impl Sites {
     pub fn iter(&self) -> impl Iterator<Item = &Arc<Site>> {
         self.0.iter()
     }
-}
-
-/// A path as written in the settings, in the form that requests' paths are compared in.
-pub(super) fn url_path(text: &str, place: &Place) -> Result<Vec<u8>, Failure> {
-    let mut decoded = Vec::new();
-    let result = path::decode(format!("/{}", text.trim()).as_bytes(), &mut decoded);
-    result.map(|()| decoded).map_err(|bad| place.failure(format_args!("{text:?}: {}", bad.why())))
 }
 
 fn checked_root(options: &Options, place: &Place) -> Result<Root, Failure> {

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use pagepass::internal::page_cache;
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use super::storage::Storage;
-use super::{Content, OpenFile};
+use crate::cmd::serve::body::{Content, OpenFile};
+use crate::cmd::serve::root::Storage;
 use crate::daemon::reactor::Pool;
 
 /// The largest file that is copied, and the most that all copies hold.
@@ -83,8 +83,8 @@ impl Snapshot {
         {
             return Ok(Self { taken, ..old });
         }
-        let was_clean = file.storage() == Storage::Disk && page_cache::is_clean(file);
-        let (held, files) = sweep();
+        let was_clean = file.storage == Storage::Disk && page_cache::is_clean(file);
+        let (held, files) = sweep_snapshots();
         if held + file.size() > BUDGET {
             return Err(io::ErrorKind::OutOfMemory.into());
         }
@@ -95,7 +95,7 @@ impl Snapshot {
         } else {
             let mut copy = File::from(memfd_create(c"pagepass-snapshot", MemfdFlags::CLOEXEC)?);
             copy.write_all(&bytes)?;
-            Content::File(Arc::new(OpenFile::new(copy.into(), Storage::Memory, file.identity())))
+            Content::File(Arc::new(OpenFile::new(copy.into(), Storage::Memory, file.identity)))
         };
         lock(&COPIES).push(content.clone());
         Ok(Self { content, taken, was_clean })
@@ -103,7 +103,7 @@ impl Snapshot {
 }
 
 /// Frees the copies that nobody uses. Returns the bytes of the others, and how many are files.
-pub fn sweep() -> (u64, usize) {
+pub fn sweep_snapshots() -> (u64, usize) {
     let (mut copies, mut held, mut files) = (lock(&COPIES), 0, 0);
     copies.retain(|copy| {
         let (users, size, is_file) = match copy {
