@@ -37,8 +37,8 @@ pub struct Journal {
     len: u64,
     rewrite_at: u64,
     entries: BTreeMap<Vec<u8>, Vec<u8>>,
-    /// Locked for as long as it is open.
-    directory: File,
+    /// The directory, locked for as long as it is open.
+    _lock: File,
 }
 
 impl Journal {
@@ -46,7 +46,7 @@ impl Journal {
     pub fn open(directory: &Path, name: &str, version: u32) -> Result<Self, Failure> {
         let path = directory.join(format!("{name}.journal"));
         let mut journal = Self {
-            directory: lock(directory)?,
+            _lock: lock(directory)?,
             header: format!("pagepass {name} {version}\n"),
             file: None,
             len: 0,

@@ -73,7 +73,8 @@ impl Variant {
     pub fn encoded(&self, coding: Coding, bytes: Arc<[u8]>, content_type: &str) -> Self {
         let after_etag =
             self.repeated_fields().splitn(2, |&byte| byte == b'\n').nth(1).unwrap_or_default();
-        let identity = Identity { size: bytes.len() as u64, ..self.identity };
+        let mut identity = self.identity;
+        identity.size = bytes.len() as u64;
         Self::render(
             Content::Memory(bytes),
             identity,
