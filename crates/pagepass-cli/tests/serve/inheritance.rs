@@ -29,7 +29,7 @@ fn config(top: &str, sites: &[&str]) -> String {
 }
 
 fn serve(top: &str, sites: &[&str]) -> Server {
-    configured(site(), &config(top, sites))
+    configured(site(), config(top, sites))
 }
 
 #[test]

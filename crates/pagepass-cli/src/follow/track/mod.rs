@@ -6,6 +6,7 @@
 
 mod checkpoint;
 mod chunk;
+mod contents;
 mod copies;
 mod file;
 mod generation;

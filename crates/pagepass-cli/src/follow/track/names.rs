@@ -35,9 +35,10 @@ impl Stamp {
         })?;
         if let [separator, first, rest @ ..] = stamp {
             let is_part = |byte: &u8| byte.is_ascii_digit() || b"-_.:TZ".contains(byte);
-            if !SEPARATORS.contains(separator) || !first.is_ascii_digit() {
-                return None;
-            } else if !rest.iter().all(is_part) {
+            if !SEPARATORS.contains(separator)
+                || !first.is_ascii_digit()
+                || !rest.iter().all(is_part)
+            {
                 return None;
             }
         } else if !stamp.is_empty() {

@@ -12,7 +12,8 @@ use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 
-use super::copies::{self, Unpacked};
+use super::contents::Unpacked;
+use super::copies;
 use super::file::{self, Identity, Key, LogFile};
 use super::generation::{Content, Generation};
 use super::listing::Listings;
