@@ -4,6 +4,9 @@
 //
 // usage: relay_sockmap PORT BACKEND_PORT
 #define _GNU_SOURCE
+// The relay uses no sockmap, though it is cheaper for bulk. It needs privilege, bytes that were queued
+// before a socket joins the map stall the connection, and the relay could neither order a half-close
+// or a reset after the bytes before it, nor mirror and capture them.
 #include <arpa/inet.h>
 #include <linux/bpf.h>
 #include <netinet/tcp.h>

@@ -60,7 +60,17 @@ fn unshare() -> Command {
 
 macro_rules! need_a_stage {
     () => {
-        need!("unshare", "ip", "openssl", "curl", "nghttp", "nft");
+        need!(
+            "unshare",
+            "ip",
+            "openssl",
+            "curl",
+            "nghttp",
+            "nft",
+            "b3sum",
+            "redis-server",
+            "redis-cli"
+        );
         if !unshare().arg("true").output().unwrap().status.success() {
             skip!("cannot make namespaces");
         }

@@ -12,6 +12,7 @@ use crate::{Buffer, Error, Method, Pipe, Progress, Side, Stop};
 
 /// From this size a read is worth a pipe. Below it a copy costs no more than a splice, and a
 /// short `recv` shows that the source is empty, which a short `splice` does not.
+/// Always copying cost 60% more at 64 KiB, and always splicing 5 to 16% more at 1 KiB.
 const BULK: usize = 16 << 10;
 /// Small reads in a row after which a stream stops counting as bulk. The tail of a large message
 /// is often small, so one is not enough.

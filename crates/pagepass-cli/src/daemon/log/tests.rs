@@ -1,5 +1,4 @@
 use std::fs;
-use std::time::Duration;
 
 use std::time::Duration;
 

@@ -22,6 +22,7 @@ const VERSION: u32 = 1;
 const KEEP_SECONDS: u64 = 7 * 86_400;
 
 /// An upload goes to the disk in steps of this size, and keeps about two in the page cache.
+/// That is to spare the page cache: it saves no CPU time.
 const WRITE_BEHIND: u64 = 4 << 20;
 
 const WRITE: OFlags =
