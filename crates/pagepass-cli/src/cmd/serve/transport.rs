@@ -7,7 +7,7 @@ use pagepass::Progress;
 use pagepass_tls::{ACME_PROTOCOL, is_plain_http};
 use rustix::net::SendFlags;
 
-use super::response::Queue;
+use super::body::Queue;
 use super::settings::Settings;
 use crate::net::Stream;
 
@@ -17,7 +17,7 @@ const NOT_PLAIN: &[u8] = b"HTTP/1.1 400 Bad Request\r\nConnection: close\r\n\
 
 /// What a listener is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Door {
+pub enum Security {
     Plain,
     Tls,
 }
@@ -29,9 +29,9 @@ pub struct Transport {
 }
 
 impl Transport {
-    pub fn accept(socket: OwnedFd, door: Door, settings: &Settings) -> io::Result<Self> {
+    pub fn accept(socket: OwnedFd, security: Security, settings: &Settings) -> io::Result<Self> {
         let mut stream = Stream::plain(socket);
-        if door == Door::Tls {
+        if security == Security::Tls {
             // None for the moment in which a reload takes HTTPS away.
             let server = settings.https.as_ref().ok_or(ErrorKind::NotConnected)?;
             stream.tls = Some(Box::new(server.accept()?));
