@@ -1,5 +1,6 @@
 //! What every command needs: settings, units, errors, rates and progress.
 
+pub mod backoff;
 pub mod config;
 pub mod failure;
 pub mod html;

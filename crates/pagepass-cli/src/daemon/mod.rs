@@ -1,8 +1,9 @@
-//! What the servers share: the event loop, the life of the process, logs and metrics.
+//! What the servers share: the event loop, the life of the process, upstreams, logs and metrics.
 
+pub mod batch;
+pub mod lifecycle;
 pub mod log;
 pub mod metrics;
 pub mod reactor;
-pub mod systemd;
-pub mod upgrade;
-pub mod user;
+pub mod socket;
+pub mod upstream;

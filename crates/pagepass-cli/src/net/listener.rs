@@ -89,9 +89,7 @@ impl Listener {
 
     /// The next connection, non-blocking, with its address unless it is a Unix socket.
     pub fn accept(&self) -> SysResult<(OwnedFd, Option<SocketAddr>)> {
-        let (socket, peer) = net::acceptfrom_with(&self.socket, FLAGS)?;
-        let peer = peer.and_then(|peer| SocketAddr::try_from(peer).ok());
-        Ok((socket, peer.map(|peer| SocketAddr::new(peer.ip().to_canonical(), peer.port()))))
+        accept(self, FLAGS)
     }
 }
 
@@ -99,6 +97,15 @@ impl AsFd for Listener {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
     }
+}
+
+pub(super) fn accept(
+    listener: impl AsFd,
+    flags: SocketFlags,
+) -> SysResult<(OwnedFd, Option<SocketAddr>)> {
+    let (socket, peer) = net::acceptfrom_with(listener, flags)?;
+    let peer = peer.and_then(|peer| SocketAddr::try_from(peer).ok());
+    Ok((socket, peer.map(|peer| SocketAddr::new(peer.ip().to_canonical(), peer.port()))))
 }
 
 fn cannot_listen(address: &Address, errno: Errno) -> Failure {

@@ -1,7 +1,7 @@
 //! Addresses and listeners.
 
+mod accept;
 mod address;
-mod callers;
 mod gather;
 pub mod http;
 mod listener;
@@ -10,8 +10,8 @@ mod loopback;
 mod network;
 pub mod wire;
 
+pub use accept::{AcceptThread, accept_each, answer_each};
 pub use address::{Address, Endpoint};
-pub use callers::{Answering, answer_each};
 pub use gather::gather;
 pub use listener::Listener;
 pub use lookup::{delegate_lookups, look_up};

@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 use serde::de::{self, Expected, Unexpected};
 
 use super::Place;
-use super::read::{Document, folded};
+use super::keys::advice;
 use crate::base::failure::Failure;
 
 /// A fault in a value. The innermost value that it passes through gives it its place.
@@ -64,11 +64,7 @@ impl de::Error for Error {
     }
 
     fn unknown_field(found: &str, known: &'static [&'static str]) -> Self {
-        let distances = known.iter().map(|key| (distance(&folded(found), &folded(key)), key));
-        match distances.min() {
-            Some((0..=2, key)) => Self::new(format_args!("unknown key (did you mean {key}?)")),
-            _ => Self::new(format_args!("unknown key (use one of {})", known.join(", "))),
-        }
+        Self::new(format_args!("unknown key ({})", advice(found, known)))
     }
 
     fn missing_field(key: &'static str) -> Self {
@@ -98,39 +94,4 @@ fn in_words(expected: &dyn Expected) -> String {
         other => other,
     };
     words.to_owned()
-}
-
-/// Levenshtein's edit distance.
-fn distance(a: &str, b: &str) -> usize {
-    let mut row: Vec<_> = (0..=b.len()).collect();
-    for (i, x) in a.bytes().enumerate() {
-        let mut diagonal = std::mem::replace(&mut row[0], i + 1);
-        for (j, y) in b.bytes().enumerate() {
-            let best = (diagonal + usize::from(x != y)).min(row[j] + 1).min(row[j + 1] + 1);
-            diagonal = std::mem::replace(&mut row[j + 1], best);
-        }
-    }
-    row[b.len()]
-}
-
-/// Reports text that is not TOML, with the usual slip on such a line as the remedy.
-pub fn syntax(document: &Document<'_>, error: &toml::de::Error) -> Failure {
-    let number = document.line(error.span().map_or(0, |span| span.start));
-    let line = document.text.lines().nth(number - 1).unwrap_or_default().trim();
-    let pair = line.split_once('=').map(|(key, value)| (key.trim(), value.trim()));
-    let remedy = match pair {
-        _ if error.message().contains("duplicate") => "keep one; a list of tables takes [[name]]",
-        _ if line.contains('\u{a0}') => "replace the no-break space with a plain one",
-        _ if line.contains(['“', '”', '‘', '’']) => "use straight quotes",
-        _ if line.starts_with([';', '/']) => "start a comment with #",
-        _ if line.contains('\\') => "put text with backslashes in 'single quotes'",
-        _ if line.starts_with('[') => "write a table's name as [name] or [[name]]",
-        Some((_, value)) if !value.starts_with(['"', '\'', '[', '{']) => {
-            "put text, sizes, times and addresses in \"quotes\""
-        }
-        Some(_) => "close each quote and bracket, and put commas between a list's items",
-        None => "write key = \"value\", and put commas between a list's items",
-    };
-    let key: String = pair.map_or(line, |(key, _)| key).chars().take(60).collect();
-    Place::new(document.name, number, &key).failure(error.message().trim()).remedy(remedy)
 }

@@ -8,7 +8,9 @@
 //!   behind which serde hides the keys from this reader.
 //! - A map's entries come in the file's order.
 
+mod document;
 mod error;
+mod keys;
 mod read;
 mod text;
 mod wrappers;
@@ -21,8 +23,10 @@ use serde::de::DeserializeOwned;
 use toml::de::DeTable;
 
 use crate::base::failure::Failure;
+use document::Document;
 use error::Error;
-use read::{Document, Node, same_word};
+use keys::same_word;
+use read::Node;
 pub use text::decode;
 pub use wrappers::{Located, Parsed, Place};
 
@@ -33,8 +37,31 @@ const TABLES: &[&str] = &["relay", "serve"];
 /// Far above the largest generated file; it stops `--config /dev/zero`.
 const MAX_SIZE: u64 = 16 << 20;
 
+/// A command's settings. Each is a flag, and under the same name a key of the command's table.
+pub trait Layered: DeserializeOwned + Clone {
+    const TABLE: &str;
+
+    /// Makes the relative paths start at the folder of the file at `config`: see [`beside`].
+    fn anchor(&mut self, config: &Path);
+
+    /// Takes from `file` what these flags leave unset.
+    fn fill_from(&mut self, file: Self);
+
+    /// These flags over the file at `config`, if there is one.
+    fn over_file(&self, config: Option<&Path>) -> Result<Located<Self>, Failure> {
+        let mut merged = Located::flag("--", self.clone());
+        if let Some(config) = config {
+            let mut file: Located<Self> = load(config, Self::TABLE)?;
+            file.value.anchor(config);
+            merged.value.fill_from(file.value);
+            merged.place = file.place;
+        }
+        Ok(merged)
+    }
+}
+
 /// Reads the table named `table` from the file at `path`.
-pub fn load<T: DeserializeOwned>(path: &Path, table: &str) -> Result<T, Failure> {
+fn load<T: DeserializeOwned>(path: &Path, table: &str) -> Result<T, Failure> {
     parse(&path.display().to_string(), &read(path)?, table)
 }
 
@@ -60,7 +87,7 @@ fn read(path: &Path) -> Result<Vec<u8>, Failure> {
 pub fn parse<T: DeserializeOwned>(name: &str, bytes: &[u8], table: &str) -> Result<T, Failure> {
     let text = decode(bytes);
     let document = Document::new(name, &text);
-    let root = DeTable::parse(&text).map_err(|error| error::syntax(&document, &error))?;
+    let root = DeTable::parse(&text).map_err(|error| document::syntax(&document, &error))?;
     let node = select(&document, root.get_ref(), table).map_err(|error| error.failure(name))?;
     node.read().map_err(|error| error.failure(name))
 }

@@ -10,41 +10,10 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::Place;
+use super::document::Document;
 use super::error::Error;
+use super::keys::{folded, spelled};
 use super::wrappers::LOCATED;
-
-/// A word without its letter case and separators.
-pub fn folded(word: &str) -> String {
-    word.to_ascii_lowercase().replace(['-', '_', ' '], "")
-}
-
-pub fn same_word(a: &str, b: &str) -> bool {
-    folded(a) == folded(b)
-}
-
-/// The known spelling of `word`.
-fn spelled(word: &str, known: &'static [&'static str]) -> Option<&'static str> {
-    let exact = known.iter().find(|name| **name == word);
-    exact.or_else(|| known.iter().find(|name| same_word(name, word))).copied()
-}
-
-/// A file's name and text.
-pub struct Document<'a> {
-    pub name: &'a str,
-    pub text: &'a str,
-    line_ends: Vec<usize>,
-}
-
-impl<'a> Document<'a> {
-    pub fn new(name: &'a str, text: &'a str) -> Self {
-        Self { name, text, line_ends: memchr::memchr_iter(b'\n', text.as_bytes()).collect() }
-    }
-
-    /// The line, from 1, of a byte offset.
-    pub fn line(&self, offset: usize) -> usize {
-        self.line_ends.partition_point(|&end| end < offset) + 1
-    }
-}
 
 /// One value of the file.
 #[derive(Clone)]

@@ -72,7 +72,11 @@ fn a_file_as_people_save_it_reads_like_a_clean_one() {
 fn errors_name_the_line_the_key_and_the_remedy() {
     let cases: &[(&[u8], &str, &str)] = &[
         (b"[relay]\nbalanse = 1", "p.toml:2: relay.balanse:", "did you mean balance?"),
-        (b"[relay]\nzzzzzzzz = 1", "p.toml:2: relay.zzzzzzzz:", "one of max-connections,"),
+        (b"[relay]\nzzzzzzzz = 1", "p.toml:2: relay.zzzzzzzz:", "flags that --help lists)"),
+        (b"[relay]\nworker_connections = 1", "p.toml:2:", "the equivalent is max-connections)"),
+        (b"[relay]\nsendfile = true", "p.toml:2:", "needs no setting"),
+        (b"[relay]\nallow = []\nallow = [\n]", "p.toml:3: allow:", "keep one"),
+        (b"[relay]\n[relay]", "p.toml:2: [relay]:", "keep one"),
         (b"[relay]\nbalance = \"x\"", "p.toml:2: relay.balance:", "round-robin, source-hash"),
         (b"[relay]\nmax-connections = -1", "p.toml:2: relay.max-connections:", "0 to 65535"),
         (b"[relay]\nquiet = 1\nQuiet = 0", "p.toml:3: relay.Quiet:", "keep one"),

@@ -11,7 +11,7 @@ use crate::net::wire::Reader;
 #[derive(Debug, Default)]
 pub struct Counts {
     /// Connections that are still in their handshake, and those that have passed it.
-    pub strangers: AtomicU64,
+    pub handshakes: AtomicU64,
     pub followers: AtomicU64,
     pub refused: AtomicU64,
     pub failures: AtomicU64,

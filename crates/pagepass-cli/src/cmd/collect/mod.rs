@@ -99,11 +99,11 @@ pub fn run(args: Args) -> Result<(), Failure> {
     }
     let ready =
         format!("listening on {}, collecting in {}", listener.address(), args.directory.display());
-    let named = |name: &str| thread::Builder::new().name(name.into());
-    named("sync")
+    thread::Builder::new()
+        .name("sync".into())
         .spawn(move || server.store.keep_syncing(args.sync_interval.0))
-        .and_then(|_| named("accept").spawn(move || server.accept(&listener)))
         .map_err(|error| Failure::cannot("start a thread", error))?;
+    server.listen(listener)?;
     say(ready);
     while signals.wait() != Signal::Stop {}
     server.store.close()

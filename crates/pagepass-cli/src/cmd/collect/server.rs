@@ -2,26 +2,24 @@
 
 use std::fmt::Display;
 use std::net::SocketAddr;
+use std::ops::ControlFlow;
 use std::os::fd::OwnedFd;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::Errno;
-
 use super::metrics::Counts;
 use super::session::{End, Session};
 use super::store::Store;
 use super::stream::Owner;
 use crate::base::failure::{Failure, say};
-use crate::net::Listener;
 use crate::net::wire::logs::{Request, check_host};
 use crate::net::wire::{self, Channel, Connection, Error, Reader};
+use crate::net::{AcceptThread, Listener, accept_each};
 
 /// The most connections that may be in their handshake. Others wait in the backlog meanwhile.
-const MAX_STRANGERS: u64 = 256;
+const MAX_HANDSHAKES: u64 = 256;
 /// The pause when there is no room for another connection.
 const REST: Duration = Duration::from_millis(50);
 /// Anyone can fail a handshake, so that is logged at most this often.
@@ -36,36 +34,33 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn accept(&'static self, listener: &Listener) -> ! {
-        let mut connections = 0;
-        loop {
-            let _ = poll(&mut [PollFd::new(listener, PollFlags::IN)], None);
-            if self.counts.strangers.load(Relaxed) >= MAX_STRANGERS {
-                thread::sleep(REST);
-                continue;
-            }
-            let started = match listener.accept() {
-                Err(Errno::AGAIN | Errno::INTR | Errno::CONNABORTED) => continue,
-                Err(errno) => Err(errno.into()),
-                Ok((socket, peer)) => {
-                    connections += 1;
-                    self.counts.strangers.fetch_add(1, Relaxed);
-                    let thread = thread::Builder::new().name("follower".into());
-                    let started = thread.spawn(move || self.serve(socket, peer, connections));
-                    started.inspect_err(|_| _ = self.counts.strangers.fetch_sub(1, Relaxed))
-                }
-            };
+    /// Starts to accept, and returns.
+    pub fn listen(&'static self, listener: Listener) -> Result<AcceptThread, Failure> {
+        let (mut connections, handshakes) = (0, &self.counts.handshakes);
+        accept_each("accept", listener, move |accepted| {
+            let started = accepted.and_then(|(socket, peer)| {
+                rustix::io::ioctl_fionbio(&socket, true)?;
+                connections += 1;
+                handshakes.fetch_add(1, Relaxed);
+                let thread = thread::Builder::new().name("follower".into());
+                let started = thread.spawn(move || self.serve(socket, peer, connections));
+                started.inspect_err(|_| _ = handshakes.fetch_sub(1, Relaxed))
+            });
             if let Err(error) = started {
                 self.complain(Failure::cannot("take a connection", error));
                 thread::sleep(REST);
             }
-        }
+            while handshakes.load(Relaxed) >= MAX_HANDSHAKES {
+                thread::sleep(REST);
+            }
+            ControlFlow::Continue(())
+        })
     }
 
     fn serve(&self, socket: OwnedFd, peer: Option<SocketAddr>, number: u64) {
         let peer = peer.map_or("a Unix socket".to_owned(), |peer| peer.to_string());
         let greeted = self.greet(socket);
-        self.counts.strangers.fetch_sub(1, Relaxed);
+        self.counts.handshakes.fetch_sub(1, Relaxed);
         let (mut connection, follower, host) = match greeted {
             Ok(greeted) => greeted,
             // A health check, or a port scan.

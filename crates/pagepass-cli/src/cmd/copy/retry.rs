@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use crate::base::backoff::Backoff;
 use crate::base::units::Time;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(30), 2);
 
 #[derive(clap::Args)]
 #[group(id = "retry")]
@@ -28,21 +28,22 @@ fn more_than_zero(text: &str) -> Result<Duration, String> {
 pub struct Retries {
     allowed: u32,
     failures: u32,
+    backoff: Backoff,
 }
 
 impl Retries {
     pub fn new(args: &Args) -> Self {
-        Self { allowed: args.retries, failures: 0 }
+        Self { allowed: args.retries, failures: 0, backoff: BACKOFF }
     }
 
     pub fn progressed(&mut self) {
         self.failures = 0;
+        self.backoff.reset();
     }
 
     /// Counts a failure, and returns how long to wait before the next try, if there is one.
     pub fn next_pause(&mut self) -> Option<Duration> {
-        let pause = (FIRST_PAUSE * 2_u32.pow(self.failures.min(10))).min(LONGEST_PAUSE);
         self.failures = self.failures.checked_add(1).filter(|&count| count <= self.allowed)?;
-        Some(pause)
+        Some(self.backoff.take())
     }
 }

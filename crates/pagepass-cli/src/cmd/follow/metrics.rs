@@ -1,35 +1,11 @@
 //! What `follow` shows to Prometheus.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use pagepass::Method;
 
 use super::shared::Shared;
-use crate::daemon::metrics::{Counter, Page};
-
-/// The shipper's counts.
-#[derive(Debug, Default)]
-pub struct Traffic {
-    pub is_connected: AtomicBool,
-    pub connections: Counter,
-    /// Offers whose file did not stand still.
-    pub withdrawn: Counter,
-    sent: [Counter; Method::ALL.len()],
-}
-
-impl Traffic {
-    pub fn sent(&self, method: Method) -> &Counter {
-        &self.sent[method as usize]
-    }
-
-    /// The methods that have moved anything, and how much.
-    pub fn summary(&self) -> String {
-        let used = Method::ALL.iter().filter(|&&method| self.sent(method).get() > 0);
-        let parts: Vec<_> =
-            used.map(|&method| format!("{} bytes by {method}", self.sent(method).get())).collect();
-        if parts.is_empty() { "nothing".to_owned() } else { parts.join(" and ") }
-    }
-}
+use crate::daemon::metrics::Page;
 
 pub fn render(shared: &Shared, page: &mut Page) {
     let (counts, failing) = shared.track(|tracker| {

@@ -18,7 +18,7 @@ pub use self::args::Args;
 use self::args::Receiver;
 use self::shared::Shared;
 use self::shipper::{Shipper, dial};
-use self::to_stream::StreamLink;
+use self::to_stream::StreamSink;
 use self::track::{CHECKPOINT_VERSION, Tracker};
 use crate::base::failure::{Failure, say};
 use crate::base::rate::Limiter;
@@ -69,10 +69,10 @@ pub fn run(args: Args) -> Result<(), Failure> {
         End::Finished(match receiver {
             Receiver::Collector(to) => shipper.run(&to.endpoint, || to.connect(shared)),
             Receiver::Socket(to) => {
-                shipper.run(&to, || Ok(StreamLink::new(shared, dial(&to)?, method)?.on_probation()))
+                shipper.run(&to, || Ok(StreamSink::new(shared, dial(&to)?, method)?.on_probation()))
             }
             Receiver::Stdout => {
-                shipper.run("stdout", || StreamLink::new(shared, io::stdout(), method))
+                shipper.run("stdout", || StreamSink::new(shared, io::stdout(), method))
             }
         })
     })?;

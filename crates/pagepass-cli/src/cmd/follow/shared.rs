@@ -10,12 +10,13 @@ use std::sync::{Condvar, Mutex};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use pagepass::Method;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use rustix::io::Errno;
 
-use super::metrics::Traffic;
 use super::track::{Tracker, read_events};
 use crate::base::failure::{Failure, say};
+use crate::daemon::metrics::Counter;
 use crate::net::wire::Journal;
 
 /// The most time between a change and its checkpoint, and between two tries of a failing file.
@@ -32,21 +33,45 @@ pub struct Shared {
     chores: Condvar,
     is_keeper_asleep: AtomicBool,
     /// Wakes the shipper, which may be waiting for a socket as well.
-    bell: OwnedFd,
+    wakeup: OwnedFd,
     is_stopping: AtomicBool,
     is_checkpoint_failing: AtomicBool,
     pub traffic: Traffic,
 }
 
+/// The shipper's counts.
+#[derive(Debug, Default)]
+pub struct Traffic {
+    pub is_connected: AtomicBool,
+    pub connections: Counter,
+    /// Offers whose file did not stand still.
+    pub withdrawn: Counter,
+    sent: [Counter; Method::ALL.len()],
+}
+
+impl Traffic {
+    pub fn sent(&self, method: Method) -> &Counter {
+        &self.sent[method as usize]
+    }
+
+    /// The methods that have moved anything, and how much.
+    pub fn summary(&self) -> String {
+        let used = Method::ALL.iter().filter(|&&method| self.sent(method).get() > 0);
+        let parts: Vec<_> =
+            used.map(|&method| format!("{} bytes by {method}", self.sent(method).get())).collect();
+        if parts.is_empty() { "nothing".to_owned() } else { parts.join(" and ") }
+    }
+}
+
 impl Shared {
     pub fn new(tracker: Tracker, journal: Journal) -> Result<Self, Failure> {
-        let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
+        let wakeup = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
         Ok(Self {
             tracker: Mutex::new(tracker),
             journal: Mutex::new(journal),
             chores: Condvar::new(),
             is_keeper_asleep: AtomicBool::new(false),
-            bell: bell.map_err(|errno| Failure::cannot("make an event descriptor", errno))?,
+            wakeup: wakeup.map_err(|errno| Failure::cannot("make an event descriptor", errno))?,
             is_stopping: AtomicBool::new(false),
             is_checkpoint_failing: AtomicBool::new(false),
             traffic: Traffic::default(),
@@ -76,7 +101,7 @@ impl Shared {
     }
 
     fn ring(&self) {
-        let _ = rustix::io::write(&self.bell, &1_u64.to_ne_bytes());
+        let _ = rustix::io::write(&self.wakeup, &1_u64.to_ne_bytes());
     }
 
     pub fn stop(&self) {
@@ -96,11 +121,11 @@ impl Shared {
     ) -> PollFlags {
         let timeout = until.map(|until| until.saturating_duration_since(Instant::now()));
         let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
-        let (fd, flags) = other.unwrap_or((self.bell.as_fd(), PollFlags::empty()));
-        let mut polled = [PollFd::new(&self.bell, PollFlags::IN), PollFd::new(&fd, flags)];
+        let (fd, flags) = other.unwrap_or((self.wakeup.as_fd(), PollFlags::empty()));
+        let mut polled = [PollFd::new(&self.wakeup, PollFlags::IN), PollFd::new(&fd, flags)];
         let _ = poll(&mut polled, timeout.as_ref());
         if !polled[0].revents().is_empty() {
-            let _ = rustix::io::read(&self.bell, &mut [0; 8]);
+            let _ = rustix::io::read(&self.wakeup, &mut [0; 8]);
         }
         polled[1].revents()
     }

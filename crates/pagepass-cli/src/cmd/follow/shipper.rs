@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::shared::Shared;
 use super::track::{Chunk, Next, Rules, SourceId, Tracker};
+use crate::base::backoff::Backoff;
 use crate::base::failure::{Failure, say};
 use crate::base::rate::Limiter;
 use crate::net::Endpoint;
@@ -21,8 +22,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// two segments: sendfile holds a partial one back, and would then wait 200 ms for room.
 const UNSENT: i32 = 256 << 10;
 
-const FIRST_BACKOFF: Duration = Duration::from_millis(50);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(5), 2);
 
 pub fn dial(endpoint: &Endpoint) -> io::Result<Channel> {
     let channel = Channel::dial(endpoint, CONNECT_TIMEOUT)?;
@@ -32,7 +32,7 @@ pub fn dial(endpoint: &Endpoint) -> io::Result<Channel> {
 }
 
 /// A connection to a receiver of either kind.
-pub trait Link {
+pub trait Sink {
     /// How bytes travel, for the log.
     fn describe(&self) -> String;
 
@@ -69,20 +69,20 @@ pub struct Shipper<'a> {
 impl Shipper<'_> {
     /// Ships until told to stop. A refusal that only a person can mend ends it, unless the
     /// receiver has accepted us before: then somebody is at work on it, and logs should resume.
-    pub fn run<L: Link>(
+    pub fn run<S: Sink>(
         &mut self,
         receiver: impl Display,
-        mut connect: impl FnMut() -> Result<L, wire::Error>,
+        mut connect: impl FnMut() -> Result<S, wire::Error>,
     ) -> Result<(), Failure> {
-        let (traffic, mut backoff, mut said) = (&self.shared.traffic, FIRST_BACKOFF, String::new());
+        let (traffic, mut backoff, mut said) = (&self.shared.traffic, BACKOFF, String::new());
         while !self.shared.is_stopping() {
             let mut connected_at = None;
-            let result = connect().and_then(|mut link| {
-                say(format_args!("shipping to {receiver} ({})", link.describe()));
+            let result = connect().and_then(|mut sink| {
+                say(format_args!("shipping to {receiver} ({})", sink.describe()));
                 connected_at = Some(Instant::now());
                 traffic.connections.add(1);
                 traffic.is_connected.store(true, Relaxed);
-                self.feed(&mut link)
+                self.feed(&mut sink)
             });
             traffic.is_connected.store(false, Relaxed);
             let Err(error) = result else { break };
@@ -94,19 +94,18 @@ impl Shipper<'_> {
                 said = failure.to_string();
                 say(format_args!("{failure}; trying again"));
             }
-            if connected_at.is_some_and(|since| since.elapsed() > backoff * 4) {
-                backoff = FIRST_BACKOFF;
+            if connected_at.is_some_and(|since| since.elapsed() > backoff.peek() * 4) {
+                backoff.reset();
             }
             self.shared.track(Tracker::rewind);
             // Spread out, so that a collector that comes back is not met by everyone at once.
-            self.shared.pause(Instant::now() + backoff.mul_f64(0.5 + fastrand::f64() / 2.0));
-            backoff = LONGEST_BACKOFF.min(backoff * 2);
+            self.shared.pause(Instant::now() + backoff.take().mul_f64(0.5 + fastrand::f64() / 2.0));
         }
         Ok(())
     }
 
-    fn feed(&mut self, link: &mut impl Link) -> Result<(), wire::Error> {
-        let mut rules = link.rules();
+    fn feed(&mut self, sink: &mut impl Sink) -> Result<(), wire::Error> {
+        let mut rules = sink.rules();
         if let Some(slice) = self.limiter.as_ref().map(Limiter::slice) {
             rules.size = rules.size.min(slice);
             rules.append_only_size = rules.append_only_size.min(slice);
@@ -114,24 +113,24 @@ impl Shipper<'_> {
         while !self.shared.is_stopping() {
             match self.shared.track(|tracker| tracker.next(rules)) {
                 Next::Ship(chunk) => {
-                    let len = link.ship(&chunk)?;
-                    self.pay(link, len)?;
+                    let len = sink.ship(&chunk)?;
+                    self.pay(sink, len)?;
                 }
-                Next::Open(sources) => link.open(&sources)?,
-                Next::Close(sources) => link.close(&sources)?,
+                Next::Open(sources) => sink.open(&sources)?,
+                Next::Close(sources) => sink.close(&sources)?,
                 Next::Record => self.shared.try_checkpoint(),
                 Next::Wait(None) if self.is_once => break,
-                Next::Wait(until) => link.wait(until)?,
+                Next::Wait(until) => sink.wait(until)?,
             }
         }
-        link.finish()
+        sink.finish()
     }
 
-    fn pay(&mut self, link: &mut impl Link, len: u64) -> Result<(), wire::Error> {
+    fn pay(&mut self, sink: &mut impl Sink, len: u64) -> Result<(), wire::Error> {
         let Some(limiter) = &mut self.limiter else { return Ok(()) };
         let paid_at = limiter.spend(Instant::now(), len);
         loop {
-            link.wait(Some(paid_at))?;
+            sink.wait(Some(paid_at))?;
             if self.shared.is_stopping() || Instant::now() >= paid_at {
                 return Ok(());
             }

@@ -14,7 +14,7 @@ use pagepass::Method;
 use rustix::event::PollFlags;
 
 use super::shared::Shared;
-use super::shipper::{Link, dial};
+use super::shipper::{Sink, dial};
 use super::track::{Body, Chunk, Extent, Lines, Receipt, Rules, SourceId};
 use crate::net::Endpoint;
 use crate::net::wire::logs::{MAX_CHUNK, MAX_CURSOR, MAX_LIST, Reply, Request};
@@ -40,7 +40,7 @@ pub struct Collector {
     pub is_once: bool,
 }
 
-pub struct CollectorLink<'a> {
+pub struct CollectorSink<'a> {
     shared: &'a Shared,
     connection: Connection,
     rules: Rules,
@@ -53,7 +53,7 @@ pub struct CollectorLink<'a> {
 }
 
 impl Collector {
-    pub fn connect<'a>(&self, shared: &'a Shared) -> Result<CollectorLink<'a>, Error> {
+    pub fn connect<'a>(&self, shared: &'a Shared) -> Result<CollectorSink<'a>, Error> {
         let channel = dial(&self.endpoint)?;
         let _ = rustix::net::sockopt::set_tcp_user_timeout(&channel, STALL_MILLIS);
         let mut connection = self.settings.connect(channel)?;
@@ -73,7 +73,7 @@ impl Collector {
         let patience = if self.is_once { Duration::ZERO } else { LINE_PATIENCE };
         let rules = Rules { size, append_only_size: size, lines: Lines::Preferred(patience) };
         let (buffer, in_flight) = Default::default();
-        Ok(CollectorLink { shared, connection, rules, copied, buffer, in_flight, synced: 0 })
+        Ok(CollectorSink { shared, connection, rules, copied, buffer, in_flight, synced: 0 })
     }
 
     /// Bytes that have to pass through this process anyway can be checked before they leave.
@@ -82,7 +82,7 @@ impl Collector {
     }
 }
 
-impl CollectorLink<'_> {
+impl CollectorSink<'_> {
     /// Reads one reply, and acts on it if it is an acknowledgement.
     fn reply(&mut self) -> Result<Reply, Error> {
         let reply = Reply::parse(&self.connection.reader.frame()?)?;
@@ -185,7 +185,7 @@ impl CollectorLink<'_> {
     }
 }
 
-impl Link for CollectorLink<'_> {
+impl Sink for CollectorSink<'_> {
     fn describe(&self) -> String {
         let writer = &self.connection.writer;
         let path = if writer.is_zero_copy() { "zero-copy" } else { "copying" };

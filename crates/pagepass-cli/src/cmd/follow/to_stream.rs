@@ -11,7 +11,7 @@ use rustix::fs::{FileType, fstat};
 use rustix::io::{Errno, retry_on_intr};
 
 use super::shared::Shared;
-use super::shipper::Link;
+use super::shipper::Sink;
 use super::track::{Body, Chunk, Extent, Lines, MAX_LINE, Receipt, Rules};
 use crate::base::failure::say;
 use crate::net::wire::{Error, MAGIC};
@@ -44,7 +44,7 @@ enum Kind {
     Other,
 }
 
-pub struct StreamLink<'a, S> {
+pub struct StreamSink<'a, S> {
     shared: &'a Shared,
     sink: S,
     kind: Kind,
@@ -60,7 +60,7 @@ pub struct StreamLink<'a, S> {
     peer: Peer,
 }
 
-impl<'a, S: AsFd> StreamLink<'a, S> {
+impl<'a, S: AsFd> StreamSink<'a, S> {
     pub fn new(shared: &'a Shared, sink: S, method: Option<Method>) -> Result<Self, Error> {
         let kind = match FileType::from_raw_mode(fstat(&sink).map_err(io::Error::from)?.st_mode) {
             FileType::Socket => Kind::Socket,
@@ -237,7 +237,7 @@ impl<'a, S: AsFd> StreamLink<'a, S> {
     }
 }
 
-impl<S: AsFd> Link for StreamLink<'_, S> {
+impl<S: AsFd> Sink for StreamSink<'_, S> {
     fn describe(&self) -> String {
         "whole lines, unconfirmed".to_owned()
     }

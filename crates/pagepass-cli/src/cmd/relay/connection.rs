@@ -5,15 +5,16 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::End;
-use super::dial::Dial;
+use super::client::Client;
+use super::context::{Context, Local};
 use super::ending::{Ending, Reason};
 use super::greeting::Greeting;
-use super::link::Link;
-use super::plan::{Entrance, Route};
+use super::plan::{Frontend, Route};
 use super::report;
-use super::socket::Socket;
-use super::worker::{Tools, Turn};
+use super::tunnel::Tunnel;
 use crate::daemon::reactor::Readiness;
+use crate::daemon::socket::Socket;
+use crate::daemon::upstream::Dial;
 
 pub struct Connection {
     client: Client,
@@ -22,29 +23,17 @@ pub struct Connection {
     stage: Stage,
 }
 
-pub struct Client {
-    pub socket: Socket,
-    pub started: Instant,
-    /// The socket's peer, or the one that a PROXY header named. `None` on a Unix socket.
-    pub address: Option<SocketAddr>,
-    /// What the client connected to, if that was not this socket.
-    pub destination: Option<SocketAddr>,
-    pub server_name: Option<Box<str>>,
-    /// Payload that was read along with the preamble.
-    pub early: Vec<u8>,
-}
-
 enum Stage {
     Greeting(Greeting),
     Dialing(Dial),
-    Linked(Link),
+    Relaying(Tunnel),
 }
 
 impl Connection {
     pub fn new(
         socket: Socket,
         address: Option<SocketAddr>,
-        entrance: &Arc<Entrance>,
+        frontend: &Arc<Frontend>,
         now: Instant,
     ) -> Self {
         let early = Vec::new();
@@ -57,8 +46,8 @@ impl Connection {
                 server_name: None,
                 early,
             },
-            route: Arc::clone(&entrance.first),
-            stage: Stage::Greeting(Greeting::new(Arc::clone(entrance))),
+            route: Arc::clone(&frontend.first),
+            stage: Stage::Greeting(Greeting::new(Arc::clone(frontend))),
         }
     }
 
@@ -71,36 +60,37 @@ impl Connection {
         &mut self,
         end: End,
         readiness: Readiness,
-        turn: &mut Turn<'_>,
+        turn: &mut Context<'_>,
     ) -> Result<(), Ending> {
         match (end, &mut self.stage) {
             (End::Client, _) => self.client.socket.note(readiness),
-            (End::Backend, Stage::Linked(link)) => link.upstream.socket.note(readiness),
+            (End::Backend, Stage::Relaying(tunnel)) => tunnel.upstream.socket.note(readiness),
             (End::Backend, Stage::Dialing(dial)) => {
                 dial.socket().into_iter().for_each(|socket| socket.note(readiness))
             }
             (End::Backend, Stage::Greeting(_)) => {}
         }
-        if let Stage::Linked(link) = &mut self.stage {
+        if let Stage::Relaying(tunnel) = &mut self.stage {
             let is_event = readiness.readable || readiness.writable || readiness.urgent;
-            if link.is_scheduled && is_event {
+            if tunnel.is_scheduled && is_event {
                 return Ok(());
             }
-            link.is_scheduled = false;
+            tunnel.is_scheduled = false;
         }
         self.advance(turn)
     }
 
-    fn advance(&mut self, turn: &mut Turn<'_>) -> Result<(), Ending> {
+    fn advance(&mut self, turn: &mut Context<'_>) -> Result<(), Ending> {
         let Self { client, route, stage } = self;
         loop {
             *stage = match stage {
-                Stage::Linked(link) => return link.advance(&mut client.socket, route, turn),
+                Stage::Relaying(tunnel) => return tunnel.advance(&mut client.socket, route, turn),
                 Stage::Greeting(greeting) => {
                     let Some(chosen) = greeting.advance(client)? else { return Ok(()) };
                     *route = chosen;
                     route.counters.of(turn.reactor.index()).accepted.add(1);
-                    Stage::Dialing(Dial::default())
+                    let token = turn.token.with_lane(End::Backend as u8);
+                    Stage::Dialing(Dial::new(token, client.address.map(|address| address.ip())))
                 }
                 Stage::Dialing(dial) => {
                     // What a client sent before it failed is still delivered, unless it would wait.
@@ -108,21 +98,30 @@ impl Connection {
                         return Err(Ending::of(End::Client, client.socket.error));
                     }
                     // A backend that a reload has removed must get no new connection.
-                    if route.generation < turn.tools.plan.generation
-                        && let Some(newer) = turn.tools.plan.route(&route.name)
-                        && Arc::ptr_eq(&newer.queue, &route.queue)
+                    if route.generation < turn.local.plan.generation
+                        && let Some(newer) = turn.local.plan.route(&route.name)
+                        && Arc::ptr_eq(&newer.upstream.queue, &route.upstream.queue)
                     {
                         *route = Arc::clone(newer);
                     }
-                    let Some(upstream) = dial.advance(client, route, turn)? else { return Ok(()) };
-                    Stage::Linked(Link::new(client, upstream, route, turn))
+                    if route.is_transparent && !dial.is_connecting() {
+                        let original = client.socket.original_destination();
+                        let original = original.ok_or(Ending::relay(Reason::NotRedirected))?;
+                        client.destination.get_or_insert(original);
+                        dial.aim_at(original, &route.upstream, turn.now());
+                    }
+                    let shed = || _ = turn.local.mirrors.shed();
+                    let dialed = dial.advance(&route.upstream, turn.reactor, shed);
+                    let dialed = dialed.map_err(|why| Ending::undialed(why, dial.last_error()))?;
+                    let Some(upstream) = dialed else { return Ok(()) };
+                    Stage::Relaying(Tunnel::new(client, upstream, route, turn))
                 }
             };
         }
     }
 
     /// Applies the timeouts. `Err` ends the connection.
-    pub fn tick(&mut self, turn: &mut Turn<'_>) -> Result<(), Ending> {
+    pub fn tick(&mut self, turn: &mut Context<'_>) -> Result<(), Ending> {
         match &mut self.stage {
             Stage::Greeting(_)
                 if turn.now() - self.client.started < self.route.timeouts.preamble =>
@@ -131,30 +130,30 @@ impl Connection {
             }
             Stage::Greeting(_) => Err(Ending::relay(Reason::PreambleTimeout)),
             Stage::Dialing(_) => self.advance(turn),
-            Stage::Linked(link) => link.tick(&self.client.socket, &self.route, turn.now()),
+            Stage::Relaying(tunnel) => tunnel.tick(&self.client.socket, &self.route, turn.now()),
         }
     }
 
     /// Closes the sockets. Only a stream that was passed on whole gets a clean end: anything else
     /// is a reset, so that no peer takes a part for the whole.
-    pub fn close(mut self, ending: Ending, tools: &mut Tools, now: Instant) {
+    pub fn close(mut self, ending: Ending, local: &mut Local, now: Instant) {
         if ending.reason != Reason::Closed {
             self.client.socket.reset_on_close();
-            if let Stage::Linked(link) = &mut self.stage {
-                link.abort(ending, tools);
+            if let Stage::Relaying(tunnel) = &mut self.stage {
+                tunnel.abort(ending, local);
             }
         }
-        let (route, link) = match &self.stage {
+        let (route, tunnel) = match &self.stage {
             Stage::Greeting(_) => (None, None),
             Stage::Dialing(_) => (Some(&*self.route), None),
-            Stage::Linked(link) => (Some(&*self.route), Some(link)),
+            Stage::Relaying(tunnel) => (Some(&*self.route), Some(tunnel)),
         };
-        let counters = route.map_or(&tools.unrouted, |route| &route.counters).of(tools.worker);
+        let counters = route.map_or(&local.unrouted, |route| &route.counters).of(local.worker);
         counters.closed[ending.reason as usize].add(1);
-        if let Some(log) = &mut tools.log {
-            log.record(|line| report::describe(line, &self.client, route, link, ending, now));
+        if let Some(log) = &mut local.log {
+            log.record(|line| report::describe(line, &self.client, route, tunnel, ending, now));
         }
         drop(self.stage);
-        self.route.queue.wake_first();
+        self.route.upstream.queue.wake_first();
     }
 }

@@ -11,22 +11,23 @@ use rustix::net::{AddressFamily, SocketType};
 
 use super::capture::{Capture, Rotation};
 use super::options::Options;
-use super::plan::{Entrance, Plan, Route};
-use super::watch::{self, Watch};
-use super::worker::{Message, Worker};
-use super::{report, socket};
+use super::plan::{Frontend, Plan, Route};
+use super::report;
+use super::worker::Worker;
 use crate::base::failure::{Failure, say};
+use crate::daemon::lifecycle::{Daemon, Lifecycle};
 use crate::daemon::log::{Backlog, Format, Log};
-use crate::daemon::metrics::{self, PerWorker};
+use crate::daemon::metrics::PerWorker;
 use crate::daemon::reactor::{Signals, Workers, raise_descriptor_limit};
-use crate::net::{Address, Answering, Listener};
+use crate::daemon::socket;
+use crate::daemon::upstream::Watch;
+use crate::net::{Address, Listener};
 
 /// Descriptors for the standard streams, the log, the capture, scrapes and a few pipes.
 const RESERVED: usize = 24;
 
 pub struct Control {
     workers: Workers<Worker>,
-    worker_count: usize,
     /// What the plan in force was made from.
     options: Options,
     /// Shared with the metrics thread.
@@ -34,12 +35,11 @@ pub struct Control {
     /// By the address asked for, so that port 0 keeps its port over a reload.
     listeners: HashMap<Address, Arc<Listener>>,
     watches: Vec<Watch>,
-    metrics: Option<Answering>,
     backlog: Arc<Backlog>,
 }
 
 impl Control {
-    pub fn start(options: Options) -> Result<Self, Failure> {
+    pub fn start(options: Options, lifecycle: &mut Lifecycle) -> Result<Self, Failure> {
         raise_descriptor_limit();
         let worker_count = Workers::<Worker>::count(options.workers)?;
         let metrics = options.metrics.as_ref().map(Listener::bind).transpose()?;
@@ -48,74 +48,18 @@ impl Control {
         let workers = Workers::start(options.workers, move |reactor| {
             Ok(Worker::new(reactor, counters.clone()))
         })?;
-        let (plan, listeners, watches, backlog) = Default::default();
-        let mut control = Self {
-            workers,
-            worker_count,
-            options: options.clone(),
-            plan,
-            listeners,
-            watches,
-            metrics: None,
-            backlog,
-        };
-        control.apply(options)?;
+        let (plan, listeners, watches) = Default::default();
+        let backlog = Arc::clone(&lifecycle.backlog);
+        let mut control =
+            Self { workers, options: options.clone(), plan, listeners, watches, backlog };
+        control.reload(options)?;
         if let Some(listener) = metrics {
             let (address, plan) = (listener.address().clone(), Arc::clone(&control.plan));
-            let backlog = Arc::clone(&control.backlog);
-            control.metrics = Some(metrics::serve(listener, move |page| {
-                report::render(page, &current(&plan), &unrouted);
-                backlog.render(page);
-            })?);
+            let render = move |page: &mut _| report::render(page, &current(&plan), &unrouted);
+            lifecycle.serve_metrics(listener, render)?;
             say(format_args!("metrics on {address}"));
         }
         Ok(control)
-    }
-
-    /// Everything that can fail comes before the first change, so a failure leaves the old settings.
-    pub fn apply(&mut self, mut options: Options) -> Result<(), Failure> {
-        let old = current(&self.plan);
-        check_marks(&options)?;
-        let routes = routes(&options, &old, self.worker_count);
-        let pairs = || options.route.iter().map(|route| &route.value).zip(&routes);
-        let mut listening = Vec::new();
-        for entrance in Entrance::all(pairs()) {
-            let listener = match self.listeners.get(&entrance.address) {
-                Some(listener) => Arc::clone(listener),
-                None => Arc::new(Listener::bind(&entrance.address)?),
-            };
-            // A redirect can bring other machines' clients to a loopback address.
-            if let (Address::Tcp(address), Some(_)) = (&entrance.address, &entrance.first.balancer)
-            {
-                socket::skip_pacing_on_loopback(&*listener, *address);
-            }
-            listening.push((listener, Arc::new(entrance)));
-        }
-        let mut watches = Vec::new();
-        for (options, route) in pairs() {
-            watches.extend(watch::start(route, options)?);
-        }
-        let descriptors = raise_descriptor_limit();
-        let spoken_for = RESERVED + 4 * self.worker_count + listening.len() + watches.len();
-        let max_connections = connection_cap(&options, descriptors.saturating_sub(spoken_for));
-        let (log, capture) = self.outputs(&options, &old)?;
-
-        let generation = old.generation + 1;
-        let plan =
-            Arc::new(Plan { generation, routes, max_connections, descriptors, log, capture });
-        self.workers.broadcast(|| Message::Plan(Arc::clone(&plan)));
-        self.workers.listen(&listening);
-        self.announce(&old, &plan, &listening);
-        *self.plan.lock().unwrap_or_else(PoisonError::into_inner) = plan;
-        self.listeners =
-            listening.into_iter().map(|(to, entrance)| (entrance.address.clone(), to)).collect();
-        if (options.workers, &options.metrics) != (self.options.workers, &self.options.metrics) {
-            say("workers and metrics keep their old values (restart to change them)");
-            (options.workers, options.metrics) =
-                (self.options.workers, self.options.metrics.take());
-        }
-        (self.options, self.watches) = (options, watches);
-        Ok(())
     }
 
     /// The log and the capture, kept open where their settings are the same.
@@ -136,9 +80,9 @@ impl Control {
         Ok((log, capture))
     }
 
-    fn announce(&self, old: &Plan, new: &Plan, listening: &[(Arc<Listener>, Arc<Entrance>)]) {
-        for (listener, entrance) in listening {
-            if !self.listeners.contains_key(&entrance.address) {
+    fn announce(&self, old: &Plan, new: &Plan, listening: &[(Arc<Listener>, Arc<Frontend>)]) {
+        for (listener, frontend) in listening {
+            if !self.listeners.contains_key(&frontend.address) {
                 say(format_args!("relay listening on {}", listener.address()));
             }
         }
@@ -153,21 +97,68 @@ impl Control {
             }
         }
     }
+}
 
-    pub fn reopen_log(&self) {
+impl Daemon for Control {
+    type Options = Options;
+
+    /// Everything that can fail comes before the first change, so a failure leaves the old settings.
+    fn reload(&mut self, mut options: Options) -> Result<(), Failure> {
+        let old = current(&self.plan);
+        check_marks(&options)?;
+        let routes = routes(&options, &old, self.workers.len());
+        let pairs = || options.route.iter().map(|route| &route.value).zip(&routes);
+        let mut listening = Vec::new();
+        for frontend in Frontend::all(pairs()) {
+            let listener = match self.listeners.get(&frontend.address) {
+                Some(listener) => Arc::clone(listener),
+                None => Arc::new(Listener::bind(&frontend.address)?),
+            };
+            // A redirect can bring other machines' clients to a loopback address.
+            if let (Address::Tcp(address), false) =
+                (&frontend.address, frontend.first.is_transparent)
+            {
+                socket::skip_pacing_on_loopback(&*listener, *address);
+            }
+            listening.push((listener, Arc::new(frontend)));
+        }
+        let mut watches = Vec::new();
+        for (options, route) in pairs() {
+            watches.extend(route.watch(options)?);
+        }
+        let descriptors = raise_descriptor_limit();
+        let spoken_for = RESERVED + 4 * self.workers.len() + listening.len() + watches.len();
+        let max_connections = connection_cap(&options, descriptors.saturating_sub(spoken_for));
+        let (log, capture) = self.outputs(&options, &old)?;
+
+        let generation = old.generation + 1;
+        let plan =
+            Arc::new(Plan { generation, routes, max_connections, descriptors, log, capture });
+        self.workers.broadcast(|| Arc::clone(&plan));
+        self.workers.listen(&listening);
+        self.announce(&old, &plan, &listening);
+        *self.plan.lock().unwrap_or_else(PoisonError::into_inner) = plan;
+        self.listeners =
+            listening.into_iter().map(|(to, frontend)| (frontend.address.clone(), to)).collect();
+        if (options.workers, &options.metrics) != (self.options.workers, &self.options.metrics) {
+            say("workers and metrics keep their old values (restart to change them)");
+            (options.workers, options.metrics) =
+                (self.options.workers, self.options.metrics.take());
+        }
+        (self.options, self.watches) = (options, watches);
+        Ok(())
+    }
+
+    fn reopen_logs(&self) {
         current(&self.plan).log.iter().for_each(Log::reopen);
     }
 
-    /// Stops accepting, lets the open connections end, and writes out the log and the capture.
-    pub fn stop(self, signals: &mut Signals) {
-        self.metrics.into_iter().for_each(Answering::stop);
+    fn drain(self, signals: &mut Signals) {
         drop(self.listeners);
         say("draining; another signal stops at once");
         let timeout = self.options.drain_timeout.map_or(Duration::from_secs(30), |time| time.0);
         self.workers.drain(timeout, signals);
-        let plan = current(&self.plan);
-        self.backlog.finish();
-        plan.capture.iter().for_each(Capture::finish);
+        current(&self.plan).capture.iter().for_each(Capture::finish);
     }
 }
 
@@ -196,7 +187,7 @@ pub fn check(options: &Options) -> Result<(), Failure> {
 /// Builds the routes that follow `old`, and looks their names up.
 pub fn routes(options: &Options, old: &Plan, workers: usize) -> Vec<Arc<Route>> {
     let routes = options.route.iter().map(|route| Arc::new(Route::new(route, old, workers)));
-    routes.inspect(|route| watch::resolve(route)).collect()
+    routes.inspect(|route| route.resolve()).collect()
 }
 
 fn current(plan: &Mutex<Arc<Plan>>) -> Arc<Plan> {

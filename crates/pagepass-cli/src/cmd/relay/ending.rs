@@ -3,6 +3,7 @@
 use rustix::io::Errno;
 
 use super::End;
+use crate::daemon::upstream::DialError;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ending {
@@ -15,6 +16,17 @@ pub struct Ending {
 impl Ending {
     pub fn relay(reason: Reason) -> Self {
         Self { by: None, reason, error: None }
+    }
+
+    /// No backend was reached.
+    pub fn undialed(why: DialError, error: Option<Errno>) -> Self {
+        let reason = match why {
+            DialError::NoBackend => Reason::NoBackend,
+            DialError::ConnectFailed => Reason::ConnectFailed,
+            DialError::QueueFull => Reason::QueueFull,
+            DialError::QueueTimeout => Reason::QueueTimeout,
+        };
+        Self { by: None, reason, error }
     }
 
     /// A peer's doing: a clean close without `error`.

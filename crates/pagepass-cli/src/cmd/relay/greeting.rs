@@ -7,27 +7,27 @@ use pagepass_http::preamble::{hello, proxy};
 use rustix::io::Errno;
 
 use super::End;
-use super::connection::Client;
+use super::client::Client;
 use super::ending::{Ending, Reason};
-use super::plan::{Entrance, Route};
+use super::plan::{Frontend, Route};
 
 /// Read at a time: a whole ClientHello, and little of the payload behind it.
 const READ: usize = 16 << 10;
 
 pub struct Greeting {
-    entrance: Arc<Entrance>,
+    frontend: Arc<Frontend>,
     needs_proxy: bool,
 }
 
 impl Greeting {
-    pub fn new(entrance: Arc<Entrance>) -> Self {
-        Self { needs_proxy: entrance.expects_proxy(), entrance }
+    pub fn new(frontend: Arc<Frontend>) -> Self {
+        Self { needs_proxy: frontend.expects_proxy(), frontend }
     }
 
     /// Reads until the route is known, or the client has sent no more. The parsers' own limits
     /// bound what is kept.
     pub fn advance(&mut self, client: &mut Client) -> Result<Option<Arc<Route>>, Ending> {
-        if self.needs_proxy && !self.entrance.trusts(client.address) {
+        if self.needs_proxy && !self.frontend.trusts(client.address) {
             return Err(Ending::relay(Reason::UntrustedProxy));
         }
         loop {
@@ -58,7 +58,7 @@ impl Greeting {
             client.early.drain(..header.len);
             self.needs_proxy = false;
         }
-        if self.entrance.expects_hello() {
+        if self.frontend.expects_hello() {
             client.server_name = match hello::parse(&client.early) {
                 Ok(None) => return Ok(None),
                 Ok(Some(hello)) => hello.server_name.map(Into::into),
@@ -66,7 +66,7 @@ impl Greeting {
                 Err(_) => return Err(Reason::BadClientHello),
             };
         }
-        let route = self.entrance.route(client.server_name.as_deref()).ok_or(Reason::NoRoute)?;
+        let route = self.frontend.route(client.server_name.as_deref()).ok_or(Reason::NoRoute)?;
         Ok(Some(Arc::clone(route)))
     }
 }

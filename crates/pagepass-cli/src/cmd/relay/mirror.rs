@@ -4,18 +4,16 @@
 //! has a prefix of the stream. It can outlive its client, to deliver the rest.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use pagepass::relay::{Chunk, Tee};
 
-use super::backend::Backend;
+use super::counters::Outcome;
 use super::opening::Opening;
-use super::options::RouteOptions;
-use super::plan::Route;
-use super::socket::Socket;
-use super::worker::Worker;
-use crate::daemon::reactor::{Reactor, Readiness, Table, Token};
+use super::plan::{Reactor, Route};
+use crate::daemon::reactor::{Readiness, Table, Token};
+use crate::daemon::socket::Socket;
+use crate::daemon::upstream::Backend;
 
 /// Tells a mirror's token from a connection's.
 pub const LANE: u8 = 2;
@@ -30,50 +28,6 @@ const UNSENT: i32 = 256 << 10;
 const PATIENCE: Duration = Duration::from_secs(10);
 /// After a mirror is found slow or unreachable, new connections go without one for this long.
 const REST: Duration = Duration::from_secs(1);
-
-/// A route's mirror settings.
-pub struct MirrorSettings {
-    pub to: Arc<Backend>,
-    share: f64,
-    buffer: usize,
-    offered: AtomicU64,
-}
-
-impl MirrorSettings {
-    pub fn new(to: Arc<Backend>, options: &RouteOptions) -> Self {
-        let share = options.mirror_share.map_or(1.0, |share| share.0);
-        let buffer = options.mirror_buffer.map_or(4 << 20, |size| size.0 as usize);
-        Self { to, share, buffer, offered: 0.into() }
-    }
-
-    /// Whether the next connection is in the share. They are evenly spaced, not drawn.
-    fn takes_next(&self) -> bool {
-        let count = self.offered.fetch_add(1, Relaxed) as f64;
-        ((count + 1.0) * self.share).ceil() > (count * self.share).ceil()
-    }
-}
-
-/// How a mirror ended.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Outcome {
-    Complete,
-    Slow,
-    Failed,
-    Skipped,
-}
-
-impl Outcome {
-    /// The words in metrics, in the variants' order.
-    pub const NAMES: [&str; 4] = ["complete", "slow", "failed", "skipped"];
-
-    fn of(error: pagepass::Error) -> Self {
-        if error.cause().kind() == std::io::ErrorKind::QuotaExceeded {
-            Self::Slow
-        } else {
-            Self::Failed
-        }
-    }
-}
 
 /// How far the client has got.
 #[derive(Clone, Copy, PartialEq)]
@@ -107,7 +61,7 @@ pub struct Mirrors {
 }
 
 impl Mirrors {
-    pub fn new(reactor: &Reactor<Worker>) -> Self {
+    pub fn new(reactor: &Reactor) -> Self {
         Self { table: Table::new(), backlog: 0, worker: reactor.index(), now: reactor.now() }
     }
 
@@ -118,7 +72,7 @@ impl Mirrors {
     /// A mirror for a new connection, if the route wants one and one can be had.
     pub fn open(
         &mut self,
-        reactor: &mut Reactor<Worker>,
+        reactor: &mut Reactor,
         route: &Arc<Route>,
         header: &[u8],
         descriptors: usize,
@@ -134,7 +88,7 @@ impl Mirrors {
             count(Outcome::Skipped);
             return None;
         };
-        let Ok(socket) = Socket::connect(address, route.mark) else {
+        let Ok(socket) = Socket::connect(address, route.upstream.mark) else {
             count(Outcome::Failed);
             rest(&settings.to, reactor.now());
             return None;
@@ -169,7 +123,7 @@ impl Mirrors {
     /// Returns whether the mirror is still there.
     pub fn send(
         &mut self,
-        reactor: &mut Reactor<Worker>,
+        reactor: &mut Reactor,
         token: Token,
         chunk: &mut Chunk<'_>,
         follows_reply: bool,
@@ -199,7 +153,7 @@ impl Mirrors {
     }
 
     /// The client has sent everything.
-    pub fn finish(&mut self, reactor: &mut Reactor<Worker>, token: Token) {
+    pub fn finish(&mut self, reactor: &mut Reactor, token: Token) {
         self.end(token, Source::Finished);
         reactor.again(token);
     }
@@ -215,7 +169,7 @@ impl Mirrors {
         }
     }
 
-    pub fn ready(&mut self, reactor: &mut Reactor<Worker>, token: Token, readiness: Readiness) {
+    pub fn ready(&mut self, reactor: &mut Reactor, token: Token, readiness: Readiness) {
         self.now = reactor.now();
         self.with(token, |mirror| {
             let was_writable = mirror.socket.writable;

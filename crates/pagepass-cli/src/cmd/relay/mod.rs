@@ -1,33 +1,30 @@
 //! `pagepass relay`: a layer 4 proxy.
 //!
 //! The main thread turns `options` into a `plan` and hands it to each `worker` (`control`). On a
-//! worker, a `connection` passes through `greeting`, `dial` and `link`.
+//! worker, a `connection` passes through `greeting`, a dial of its upstream, and `tunnel`.
 
-mod backend;
-mod balance;
 mod capture;
+mod client;
 mod connection;
+mod context;
 mod control;
-mod dial;
+mod counters;
 mod ending;
 mod greeting;
-mod link;
 mod mirror;
 mod opening;
 mod options;
 mod plan;
-mod queue;
 mod report;
-mod socket;
+mod tunnel;
 mod validate;
 mod values;
-mod watch;
 mod worker;
 
 use std::ops::{Index, IndexMut};
 
 use crate::base::failure::{Failure, say};
-use crate::daemon::reactor::{Signal, Signals};
+use crate::daemon::lifecycle::Lifecycle;
 use control::Control;
 pub use options::Args;
 
@@ -51,22 +48,9 @@ pub fn run(args: Args) -> Result<(), Failure> {
         say("the settings are valid");
         return Ok(());
     }
-    let mut signals = Signals::catch()?;
-    let mut control = Control::start(options)?;
-    loop {
-        match signals.wait() {
-            Signal::Stop => break,
-            Signal::ReopenLogs => control.reopen_log(),
-            Signal::Reload => {
-                control.reopen_log();
-                match read().and_then(|options| control.apply(options)) {
-                    Ok(()) => say("reloaded"),
-                    Err(failure) => say(format_args!("{failure}; the old settings stay")),
-                }
-            }
-        }
-    }
-    control.stop(&mut signals);
+    let mut lifecycle = Lifecycle::begin()?;
+    let control = Control::start(options, &mut lifecycle)?;
+    lifecycle.run(control, read);
     Ok(())
 }
 

@@ -5,13 +5,12 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::values::{
-    Balance, Health, Mode, NamedTarget, ProxyVersion, Sender, ServerName, Share, Target,
-};
-use crate::base::config::{self, Located};
+use super::values::{Mode, NamedTarget, ProxyVersion, Sender, ServerName, Share};
+use crate::base::config::{self, Layered, Located};
 use crate::base::failure::Failure;
 use crate::base::units::{Size, Time};
 use crate::daemon::log::Format;
+use crate::daemon::upstream::{Balance, Health, Target};
 use crate::net::{Address, Endpoint};
 
 #[derive(clap::Args)]
@@ -148,32 +147,19 @@ pub struct RouteOptions {
 impl Args {
     /// Reads the file, if there is one, and lays the flags over it.
     pub fn options(&self) -> Result<Options, Failure> {
-        let flags = self.process.clone();
         let Some(path) = &self.config else {
-            return Ok(Options { route: self.routes(), ..flags });
+            return Ok(Options { route: self.routes(), ..self.process.clone() });
         };
         if self.route != RouteOptions::default() || !self.sni.is_empty() {
             return Err(Failure::usage("a route's flags cannot be used with --config")
                 .remedy("write them as keys under [[relay.route]]"));
         }
-        let mut file: Options = config::load(path, "relay")?;
-        if file.route.is_empty() {
+        let options = self.process.over_file(Some(path))?.value;
+        if options.route.is_empty() {
             return Err(Failure::new(format_args!("{}: there is no route", path.display()))
                 .remedy("add [[relay.route]] with listen and to"));
         }
-        file.anchor(path);
-        Ok(Options {
-            workers: flags.workers.or(file.workers),
-            max_connections: flags.max_connections.or(file.max_connections),
-            drain_timeout: flags.drain_timeout.or(file.drain_timeout),
-            metrics: flags.metrics.or(file.metrics),
-            access_log: flags.access_log.or(file.access_log),
-            log_format: flags.log_format.or(file.log_format),
-            capture: flags.capture.or(file.capture),
-            capture_size: flags.capture_size.or(file.capture_size),
-            capture_keep: flags.capture_keep.or(file.capture_keep),
-            route: file.route,
-        })
+        Ok(options)
     }
 
     /// A route for each name of `--sni`, and one for `--to`.
@@ -199,8 +185,25 @@ impl Args {
     }
 }
 
-impl Options {
-    /// Makes relative paths start at the folder of the file that they were written in.
+impl Layered for Options {
+    const TABLE: &str = "relay";
+
+    fn fill_from(&mut self, file: Self) {
+        let flags = std::mem::take(self);
+        *self = Self {
+            workers: flags.workers.or(file.workers),
+            max_connections: flags.max_connections.or(file.max_connections),
+            drain_timeout: flags.drain_timeout.or(file.drain_timeout),
+            metrics: flags.metrics.or(file.metrics),
+            access_log: flags.access_log.or(file.access_log),
+            log_format: flags.log_format.or(file.log_format),
+            capture: flags.capture.or(file.capture),
+            capture_size: flags.capture_size.or(file.capture_size),
+            capture_keep: flags.capture_keep.or(file.capture_keep),
+            route: file.route,
+        };
+    }
+
     fn anchor(&mut self, file: &Path) {
         let mut paths: Vec<_> = self.capture.iter_mut().collect();
         paths.extend(self.access_log.iter_mut().filter(|path| *path != Path::new("-")));

@@ -3,24 +3,27 @@
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use super::backend::Backend;
-use super::balance::Balancer;
 use super::capture::Capture;
-use super::mirror::MirrorSettings;
+use super::counters::Counters;
 use super::options::RouteOptions;
-use super::queue::Queue;
-use super::report::Counters;
 use super::validate;
 use super::values::{Mode, ProxyVersion, Sender};
+use crate::base::failure::Failure;
 use crate::base::units::Time;
 use crate::daemon::log::Log;
 use crate::daemon::metrics::PerWorker;
+use crate::daemon::reactor;
+use crate::daemon::upstream::{Backend, Balancer, Checks, Upstream, Watch};
 use crate::net::{Address, Network};
 
 /// Stands for a timeout of 0: far off, yet safe to add to an `Instant`.
 const NEVER: Duration = Duration::from_secs(100 * 365 * 86_400);
+
+/// A worker's loop: it is sent each new plan, and a listener's tag is its routes.
+pub type Reactor = reactor::Reactor<Arc<Plan>, Arc<Frontend>>;
 
 #[derive(Default)]
 pub struct Plan {
@@ -43,36 +46,48 @@ impl Plan {
 pub struct Route {
     pub name: String,
     pub generation: u64,
-    /// `None` on a transparent route.
-    pub balancer: Option<Balancer>,
-    pub mark: Option<u32>,
-    pub queue_limit: usize,
+    /// A transparent route has one without backends.
+    pub upstream: Arc<Upstream>,
+    pub is_transparent: bool,
     pub timeouts: Timeouts,
     pub keepalive: Option<Duration>,
     pub send_proxy: Option<ProxyVersion>,
     pub mirror: Option<MirrorSettings>,
     pub mode: Mode,
-    // These two pass to the route of the same name in the next plan.
-    pub queue: Arc<Queue>,
+    /// They pass to the route of the same name in the next plan.
     pub counters: PerWorker<Counters>,
 }
 
 pub struct Timeouts {
     pub preamble: Duration,
-    pub queue: Duration,
-    pub connect: Duration,
     pub idle: Duration,
     pub half_closed: Duration,
 }
 
-impl Timeouts {
-    pub fn shortest(&self) -> Duration {
-        self.preamble.min(self.queue).min(self.connect).min(self.idle).min(self.half_closed)
+/// A route's mirror settings.
+pub struct MirrorSettings {
+    pub to: Arc<Backend>,
+    share: f64,
+    pub buffer: usize,
+    offered: AtomicU64,
+}
+
+impl MirrorSettings {
+    pub fn new(to: Arc<Backend>, options: &RouteOptions) -> Self {
+        let share = options.mirror_share.map_or(1.0, |share| share.0);
+        let buffer = options.mirror_buffer.map_or(4 << 20, |size| size.0 as usize);
+        Self { to, share, buffer, offered: 0.into() }
+    }
+
+    /// Whether the next connection is in the share. They are evenly spaced, not drawn.
+    pub fn takes_next(&self) -> bool {
+        let count = self.offered.fetch_add(1, Relaxed) as f64;
+        ((count + 1.0) * self.share).ceil() > (count * self.share).ceil()
     }
 }
 
 /// A time setting, or its default in seconds. 0 means never.
-pub fn period(setting: Option<Time>, default: u64) -> Duration {
+fn period(setting: Option<Time>, default: u64) -> Duration {
     let time = setting.map_or(Duration::from_secs(default), |time| time.0);
     if time.is_zero() { NEVER } else { time }
 }
@@ -82,24 +97,32 @@ impl Route {
     pub fn new(options: &RouteOptions, old: &Plan, workers: usize) -> Self {
         let name = validate::name(options);
         let former = old.route(&name);
-        let backend = |endpoint: &_| {
-            let mut known = former.into_iter().flat_map(|route| route.backends());
-            let known = known.find(|backend| backend.endpoint == *endpoint);
-            known.cloned().unwrap_or_else(|| Backend::new(endpoint.clone()))
-        };
+        let balancer = Balancer::new(
+            &options.to,
+            &options.backup,
+            options.balance.unwrap_or_default(),
+            options.health.is_some(),
+            former.map(|route| &route.upstream.balancer),
+        );
+        let upstream = Arc::new(Upstream {
+            name: format!("route {name}"),
+            balancer,
+            queue: former.map(|route| Arc::clone(&route.upstream.queue)).unwrap_or_default(),
+            queue_limit: options.queue.unwrap_or(1024),
+            queue_timeout: period(options.queue_timeout, 30),
+            connect_timeout: period(options.connect_timeout, 5),
+            mark: options.mark,
+        });
         let mirror = options
             .mirror
             .as_ref()
             .map(|to| MirrorSettings::new(Backend::new(to.clone()), options));
         Self {
             generation: old.generation + 1,
-            balancer: (!options.transparent).then(|| Balancer::new(options, backend)),
-            mark: options.mark,
-            queue_limit: options.queue.unwrap_or(1024),
+            upstream,
+            is_transparent: options.transparent,
             timeouts: Timeouts {
                 preamble: period(options.preamble_timeout, 10),
-                queue: period(options.queue_timeout, 30),
-                connect: period(options.connect_timeout, 5),
                 idle: period(options.idle_timeout, 3600),
                 half_closed: period(options.half_closed_timeout, 300),
             },
@@ -107,7 +130,6 @@ impl Route {
             send_proxy: options.send_proxy,
             mirror,
             mode: options.method.unwrap_or_default(),
-            queue: former.map(|route| Arc::clone(&route.queue)).unwrap_or_default(),
             counters: former
                 .map_or_else(|| PerWorker::new(workers), |route| route.counters.clone()),
             name,
@@ -115,12 +137,38 @@ impl Route {
     }
 
     pub fn backends(&self) -> impl Iterator<Item = &Arc<Backend>> {
-        self.balancer.iter().flat_map(Balancer::backends)
+        self.upstream.balancer.backends()
+    }
+
+    pub fn shortest_timeout(&self) -> Duration {
+        let (Timeouts { preamble, idle, half_closed }, to) = (&self.timeouts, &self.upstream);
+        to.queue_timeout.min(to.connect_timeout).min(*preamble).min(*idle).min(*half_closed)
+    }
+
+    /// Looks up the names that have no address yet, which blocks.
+    pub fn resolve(&self) {
+        let mirror = self.mirror.iter().map(|mirror| &mirror.to);
+        self.backends().chain(mirror).for_each(|backend| backend.resolve_if_new());
+    }
+
+    /// Starts the look-ups and health checks.
+    pub fn watch(&self, options: &RouteOptions) -> Result<Vec<Watch>, Failure> {
+        let checks = |health| Checks {
+            resolve_interval: period(options.resolve_interval, 10),
+            health,
+            health_interval: period(options.health_interval, 2),
+            threshold: options.health_threshold.map_or(2, Into::into),
+            preamble: ProxyVersion::header(self.send_proxy, None),
+        };
+        let backends = self.backends().map(|backend| (backend, options.health.clone()));
+        let all = backends.chain(self.mirror.iter().map(|mirror| (&mirror.to, None)));
+        all.filter_map(|(to, health)| Watch::start(&self.upstream, to, checks(health)).transpose())
+            .collect()
     }
 }
 
 /// The routes behind one listener.
-pub struct Entrance {
+pub struct Frontend {
     pub address: Address,
     /// Its timeout applies until a route is chosen.
     pub first: Arc<Route>,
@@ -129,13 +177,13 @@ pub struct Entrance {
     otherwise: Option<Arc<Route>>,
 }
 
-impl Entrance {
-    /// One entrance for each address that the routes listen on.
+impl Frontend {
+    /// One frontend for each address that the routes listen on.
     pub fn all<'a>(routes: impl Iterator<Item = (&'a RouteOptions, &'a Arc<Route>)>) -> Vec<Self> {
         let mut all: Vec<Self> = Vec::new();
         for (options, route) in routes {
             for address in &options.listen {
-                let index = all.iter().take_while(|entrance| entrance.address != *address).count();
+                let index = all.iter().take_while(|frontend| frontend.address != *address).count();
                 if index == all.len() {
                     all.push(Self {
                         address: address.clone(),

@@ -6,36 +6,24 @@ use std::time::Instant;
 use pagepass::Method;
 
 use super::End;
-use super::backend::Backend;
-use super::balance::Balancer;
-use super::connection::Client;
+use super::client::Client;
+use super::counters::{Counters, Outcome};
 use super::ending::{Ending, Reason};
-use super::link::Link;
-use super::mirror::Outcome;
 use super::plan::{Plan, Route};
+use super::tunnel::Tunnel;
 use crate::base::failure::reason;
 use crate::daemon::log::Record;
-use crate::daemon::metrics::{Counter, Page, PerWorker};
+use crate::daemon::metrics::{Page, PerWorker};
+use crate::daemon::upstream::{Backend, Balancer};
 
-/// In the order of [`Link::moved`].
+/// In the order of [`Tunnel::moved`].
 const METHODS: [Method; 2] = [Method::Splice, Method::ReadWrite];
-
-/// One route's counts on one worker.
-#[derive(Default)]
-pub struct Counters {
-    pub accepted: Counter,
-    pub closed: [Counter; Reason::NAMES.len()],
-    /// By the end that sent them, then by method.
-    pub bytes: [[Counter; 2]; 2],
-    pub mirrors: [Counter; Outcome::NAMES.len()],
-    pub mirrored: Counter,
-}
 
 pub fn describe(
     line: &mut Record<'_>,
     client: &Client,
     route: Option<&Route>,
-    link: Option<&Link>,
+    tunnel: Option<&Tunnel>,
     ending: Ending,
     now: Instant,
 ) {
@@ -47,12 +35,12 @@ pub fn describe(
     if let Some(name) = &client.server_name {
         line.text("server_name", &**name);
     }
-    match link.map(|link| (&link.upstream.lease, link.upstream.address)) {
+    match tunnel.map(|tunnel| (&tunnel.upstream.lease, tunnel.upstream.address)) {
         Some((Some(lease), _)) => line.text("backend", &lease.backend().label),
         Some((None, Some(address))) => line.display("backend", address),
         _ => line.text("backend", ""),
     };
-    let [up, down] = End::BOTH.map(|end| link.map_or([0, 0], |link| link.moved(end)));
+    let [up, down] = End::BOTH.map(|end| tunnel.map_or([0, 0], |tunnel| tunnel.moved(end)));
     let (spliced, copied) = (up[0] + down[0], up[1] + down[1]);
     line.number("from_client", up[0] + up[1]).number("from_backend", down[0] + down[1]);
     line.text("method", METHODS[usize::from(spliced <= copied)].name()).number("spliced", spliced);
@@ -95,7 +83,7 @@ fn connections(page: &mut Page, plan: &Plan, unrouted: &PerWorker<Counters>) {
         },
     );
     page.gauge("relay_queued_connections", "Clients that wait for a backend's slot.");
-    per_route(page, plan, |route| route.queue.len() as u64);
+    per_route(page, plan, |route| route.upstream.queue.len() as u64);
 
     page.counter(
         "relay_closed_total",
@@ -123,7 +111,7 @@ fn connections(page: &mut Page, plan: &Plan, unrouted: &PerWorker<Counters>) {
 fn backends(page: &mut Page, plan: &Plan) {
     let per_backend = |page: &mut Page, value: fn(&Balancer, &Backend) -> u64| {
         for route in &plan.routes {
-            let Some(balancer) = &route.balancer else { continue };
+            let balancer = &route.upstream.balancer;
             for backend in balancer.backends() {
                 page.sample(
                     &[("route", &route.name), ("backend", &backend.label)],

@@ -1,6 +1,5 @@
 //! The values of the relay's own settings, spelled alike in flags and in the file.
 
-use std::num::{NonZeroU32, NonZeroUsize};
 use std::str::FromStr;
 
 use pagepass::Method;
@@ -8,42 +7,10 @@ use pagepass::relay::Pump;
 use pagepass_http::preamble::proxy::{self, Addresses};
 use serde::Deserialize;
 
-use crate::net::{Endpoint, Network};
+use crate::daemon::upstream::Target;
+use crate::net::Network;
 
-crate::base::units::deserialize_by_parsing!(Target, ServerName, Health, Sender, Share, Mode);
-
-/// A backend: `ADDR[,weight=N][,max=N]`.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Target {
-    pub endpoint: Endpoint,
-    pub weight: NonZeroU32,
-    /// Connections at one time.
-    pub max: NonZeroUsize,
-}
-
-impl FromStr for Target {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let mut parts = text.split(',');
-        let endpoint = parts.next().unwrap_or_default().parse()?;
-        let mut target = Self { endpoint, weight: NonZeroU32::MIN, max: NonZeroUsize::MAX };
-        for part in parts {
-            let (key, value) = part.split_once('=').unwrap_or((part, ""));
-            let wrong = |_| format!("{part:?} has no count (write a whole number, 1 or more)");
-            match key.trim().to_ascii_lowercase().as_str() {
-                "weight" => target.weight = value.trim().parse().map_err(wrong)?,
-                "max" => target.max = value.trim().parse().map_err(wrong)?,
-                _ => {
-                    return Err(format!(
-                        "{part:?} is not weight=N or max=N (give each backend as its own value)"
-                    ));
-                }
-            }
-        }
-        Ok(target)
-    }
-}
+crate::base::units::deserialize_by_parsing!(ServerName, Sender, Share, Mode);
 
 /// A TLS server name in lower case, perhaps with `*.` in front.
 #[derive(Clone, Debug, PartialEq)]
@@ -81,37 +48,6 @@ impl FromStr for NamedTarget {
     fn from_str(text: &str) -> Result<Self, String> {
         let (name, target) = text.split_once('=').ok_or("write it like db.example=10.0.0.1:443")?;
         Ok(Self { name: name.parse()?, target: target.parse()? })
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Balance {
-    #[default]
-    RoundRobin,
-    LeastConnections,
-    SourceHash,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Health {
-    Tcp,
-    /// The path to get.
-    Http(String),
-}
-
-impl FromStr for Health {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        match text.trim() {
-            word if word.eq_ignore_ascii_case("tcp") => Ok(Self::Tcp),
-            word if word.eq_ignore_ascii_case("http") => Ok(Self::Http("/".into())),
-            path if path.starts_with('/') && path.bytes().all(|byte| byte.is_ascii_graphic()) => {
-                Ok(Self::Http(path.into()))
-            }
-            _ => Err(format!("{text:?} is not a check (write tcp, or a URL's path like /healthz)")),
-        }
     }
 }
 

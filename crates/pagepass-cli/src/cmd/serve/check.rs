@@ -8,8 +8,8 @@ use super::server::Checked;
 use super::site::Site;
 use super::{listeners, tls};
 use crate::base::failure::{Failure, print, printable, say};
+use crate::daemon::lifecycle::Account;
 use crate::daemon::log::Log;
-use crate::daemon::user::Account;
 use crate::net::{Listener, Network};
 
 pub fn run(checked: &Checked) -> Result<(), Failure> {

@@ -11,8 +11,8 @@ use rustix::net::{RecvFlags, SendFlags, recv};
 
 use super::clients::{ClientSlot, is_trusted};
 use super::context::{Context, Done};
-use super::link::{Link, Wait};
-use super::protocol::{Next, Protocol};
+use super::downstream::{Downstream, Next, Wait};
+use super::protocol::Protocol;
 use super::stream::report_cut;
 
 /// How long a client may take to close its side, once it has acknowledged everything.
@@ -21,7 +21,7 @@ const LINGER: Duration = Duration::from_secs(5);
 pub const DRAIN_GRACE: Duration = Duration::from_millis(250);
 
 pub struct Connection {
-    pub link: Link,
+    pub client: Downstream,
     protocol: Protocol,
     /// Received and not yet consumed. It has no memory when it is empty.
     input: Vec<u8>,
@@ -41,9 +41,9 @@ enum Phase {
 }
 
 impl Connection {
-    pub fn new(link: Link) -> Self {
+    pub fn new(client: Downstream) -> Self {
         Self {
-            link,
+            client,
             protocol: Protocol::new(),
             input: Vec::new(),
             phase: Phase::Arriving,
@@ -57,7 +57,7 @@ impl Connection {
         if self.phase == Phase::Arriving {
             self.arrive(context)?;
         }
-        if self.wants_input() { self.link.read(buffer) } else { Ok(0) }
+        if self.wants_input() { self.client.read(buffer) } else { Ok(0) }
     }
 
     /// The second half, with the bytes that the first read. False if the connection has ended.
@@ -73,39 +73,39 @@ impl Connection {
             return Ok(false);
         }
         if !std::mem::replace(&mut self.registered, true) {
-            context.reactor.register(&self.link.transport, self.link.token)?;
+            context.reactor.register(&self.client.transport, self.client.token)?;
         }
         if self.wants_input() {
-            context.reactor.again(self.link.token);
+            context.reactor.again(self.client.token);
         }
         Ok(true)
     }
 
     pub fn done(&mut self, stream: u32, done: Done, context: &mut Context<'_>) -> io::Result<()> {
         match done {
-            Done::Fetched(fetched) if stream == 0 => {
-                self.link.fetched(fetched.inspect_err(|error| report_cut(error, context.stats()))?)
-            }
-            done => self.protocol.done(&mut self.link, stream, done, &mut self.input, context)?,
+            Done::Fetched(fetched) if stream == 0 => self
+                .client
+                .fetched(fetched.inspect_err(|error| report_cut(error, context.stats()))?),
+            done => self.protocol.done(&mut self.client, stream, done, &mut self.input, context)?,
         }
         Ok(())
     }
 
     /// Looks at the clock. False if the connection has ended.
     pub fn tick(&mut self, context: &mut Context<'_>) -> bool {
-        let (link, now, timeouts) =
-            (&mut self.link, context.now(), context.local.settings.timeouts);
-        if matches!(link.wait, Wait::Progress | Wait::Linger) && link.is_moving() {
-            link.since = now;
+        let (client, now, timeouts) =
+            (&mut self.client, context.now(), context.local.settings.timeouts);
+        if matches!(client.wait, Wait::Progress | Wait::Linger) && client.is_moving() {
+            client.since = now;
         }
-        let limit = match link.wait {
-            Wait::Job if link.is_in_its_own_way() => timeouts.stall,
+        let limit = match client.wait {
+            Wait::Job if client.is_in_its_own_way() => timeouts.stall,
             Wait::Job => return true,
             Wait::Idle if context.local.draining => DRAIN_GRACE,
             Wait::Head if context.local.draining && self.input.is_empty() => 4 * DRAIN_GRACE,
             Wait::Idle => timeouts.idle,
             Wait::Head => timeouts.head,
-            Wait::Linger if link.is_acknowledged() => {
+            Wait::Linger if client.is_acknowledged() => {
                 if context.local.draining {
                     DRAIN_GRACE
                 } else {
@@ -114,40 +114,43 @@ impl Connection {
             }
             Wait::Progress | Wait::Linger => timeouts.stall,
         };
-        if now - link.since < limit {
+        if now - client.since < limit {
             return true;
         }
-        if matches!(link.wait, Wait::Head | Wait::Progress) {
+        if matches!(client.wait, Wait::Head | Wait::Progress) {
             context.stats().timeouts.add(1);
         }
-        let stays = self.phase == Phase::Open && self.protocol.time_out(link, &self.input, context);
+        let stays =
+            self.phase == Phase::Open && self.protocol.time_out(client, &self.input, context);
         if stays {
-            context.reactor.again(link.token);
-        } else if link.wait == Wait::Idle && link.is_flushed() && !link.transport.is_plain() {
+            context.reactor.again(client.token);
+        } else if client.wait == Wait::Idle && client.is_flushed() && !client.transport.is_plain() {
             // For close_notify. The connection goes whether or not that can be sent.
-            let _ = link.transport.finish();
+            let _ = client.transport.finish();
         }
         stays
     }
 
     pub fn abandon(&mut self, context: &mut Context<'_>) {
-        self.protocol.abandon(&self.link, context);
+        self.protocol.abandon(&self.client, context);
     }
 
     fn wants_input(&self) -> bool {
-        self.link.can_read() && self.phase == Phase::Open && self.protocol.wants_input(&self.link)
+        self.client.can_read()
+            && self.phase == Phase::Open
+            && self.protocol.wants_input(&self.client)
     }
 
     fn drive_protocol(&mut self, fresh: &[u8], context: &mut Context<'_>) -> io::Result<Next> {
         if self.input.is_empty() {
             let mut rest = fresh;
-            let next = self.protocol.drive(&mut self.link, &mut rest, context);
+            let next = self.protocol.drive(&mut self.client, &mut rest, context);
             self.input = rest.to_vec();
             return next;
         }
         self.input.extend_from_slice(fresh);
         let mut rest = &self.input[..];
-        let next = self.protocol.drive(&mut self.link, &mut rest, context);
+        let next = self.protocol.drive(&mut self.client, &mut rest, context);
         match rest.len() {
             0 => self.input = Vec::new(),
             left => drop(self.input.drain(..self.input.len() - left)),
@@ -159,14 +162,14 @@ impl Connection {
     fn arrive(&mut self, context: &mut Context<'_>) -> io::Result<()> {
         let settings = &context.local.settings;
         if settings.proxy_protocol
-            && is_trusted(&settings.trusted, self.link.peer)
+            && is_trusted(&settings.trusted, self.client.peer)
             && !self.take_proxy_header()?
         {
             return Ok(());
         }
-        let client = self.link.peer.filter(|_| !is_trusted(&settings.trusted, self.link.peer));
-        let limit = client.zip(settings.max_connections_per_client);
-        self._slot = limit.and_then(|(client, limit)| ClientSlot::take(client, limit));
+        let peer = self.client.peer.filter(|_| !is_trusted(&settings.trusted, self.client.peer));
+        let limit = peer.zip(settings.max_connections_per_client);
+        self._slot = limit.and_then(|(peer, limit)| ClientSlot::take(peer, limit));
         if context.reactor.total_connections() >= settings.max_connections {
             self.refuse(Status::SERVICE_UNAVAILABLE, context);
         } else if limit.is_some() && self._slot.is_none() {
@@ -180,17 +183,18 @@ impl Connection {
     /// Peeks, and takes the header alone, so that what follows is left for TLS or HTTP.
     fn take_proxy_header(&mut self) -> io::Result<bool> {
         let mut buffer = Buffer::take();
-        let len = match recv(&self.link.transport, &mut buffer[..proxy::MAX_LEN], RecvFlags::PEEK) {
+        let len = match recv(&self.client.transport, &mut buffer[..proxy::MAX_LEN], RecvFlags::PEEK)
+        {
             Err(Errno::AGAIN) => 0,
             peeked => peeked?.0,
         };
         match proxy::parse(&buffer[..len]).map_err(io::Error::other)? {
-            None if self.link.read_closed => Err(ErrorKind::UnexpectedEof.into()),
+            None if self.client.read_closed => Err(ErrorKind::UnexpectedEof.into()),
             None => Ok(false),
             Some(header) => {
-                recv(&self.link.transport, &mut buffer[..header.len], RecvFlags::empty())?;
-                let client = header.addresses.map(|addresses| addresses.source.ip().to_canonical());
-                self.link.peer = client.or(self.link.peer);
+                recv(&self.client.transport, &mut buffer[..header.len], RecvFlags::empty())?;
+                let named = header.addresses.map(|addresses| addresses.source.ip().to_canonical());
+                self.client.peer = named.or(self.client.peer);
                 Ok(true)
             }
         }
@@ -199,38 +203,38 @@ impl Connection {
     /// Under TLS the client is told nothing: a handshake is the cost that a limit is there to save.
     fn refuse(&mut self, status: Status, context: &mut Context<'_>) {
         context.stats().refused.add(1);
-        if self.link.transport.is_plain() {
+        if self.client.transport.is_plain() {
             let head =
                 [status.line(), "Retry-After: 1\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"]
                     .concat();
             // A new socket has room; if it has failed, lingering finds that out.
-            let _ = rustix::net::send(&self.link.transport, head.as_bytes(), SendFlags::NOSIGNAL);
+            let _ = rustix::net::send(&self.client.transport, head.as_bytes(), SendFlags::NOSIGNAL);
         }
         self.begin_closing(context);
         // It counts against the limit until it closes, so let it linger for a second only.
-        self.link.since =
-            context.now().checked_sub(LINGER - Duration::from_secs(1)).unwrap_or(self.link.since);
+        self.client.since =
+            context.now().checked_sub(LINGER - Duration::from_secs(1)).unwrap_or(self.client.since);
     }
 
     fn begin_closing(&mut self, context: &mut Context<'_>) {
         (self.phase, self.input) = (Phase::Finishing, Vec::new());
-        self.link.wait_for(Wait::Linger, context.now());
+        self.client.wait_for(Wait::Linger, context.now());
     }
 
     /// Ends our side and discards input. False once the client has ended its own.
     fn linger(&mut self, context: &mut Context<'_>) -> io::Result<bool> {
         if self.phase == Phase::Finishing {
-            match self.link.transport.finish() {
+            match self.client.transport.finish() {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(true),
                 finished => finished?,
             }
             self.phase = Phase::Lingering;
         }
-        match recv(&self.link.transport, &mut Buffer::take()[..], RecvFlags::empty()) {
+        match recv(&self.client.transport, &mut Buffer::take()[..], RecvFlags::empty()) {
             Err(Errno::AGAIN) => Ok(true),
             Ok((0, _)) | Err(_) => Ok(false),
             Ok(_) => {
-                context.reactor.again(self.link.token);
+                context.reactor.again(self.client.token);
                 Ok(true)
             }
         }

@@ -15,17 +15,19 @@ use super::root::Patience;
 use super::settings::Settings;
 use super::stats::Stats;
 use super::stream::{Part, Stream};
+use super::transport::Security;
 use super::upload::{Receiver, Upload};
-use super::worker::Worker;
 use crate::daemon::metrics::Handle;
-use crate::daemon::reactor::{Mailbox, Pool, Reactor, Token};
+use crate::daemon::reactor::{self, Mailbox, Pool, Token};
 
 /// Spare send queues kept per worker, and the most memory that one may hold to be kept.
 const SPARE_QUEUES: usize = 64;
 const SPARE_QUEUE_BYTES: usize = 256 << 10;
 
+pub type Reactor = reactor::Reactor<Message, Security>;
+
 pub struct Context<'a> {
-    pub reactor: &'a mut Reactor<Worker>,
+    pub reactor: &'a mut Reactor,
     pub local: &'a mut Local,
 }
 
@@ -182,7 +184,7 @@ impl Context<'_> {
 }
 
 pub struct Reply {
-    mailbox: Mailbox<Worker>,
+    mailbox: Mailbox<Message, Security>,
     token: Token,
     stream: u32,
 }

@@ -11,10 +11,10 @@ use super::admission::budget::{self, Permit};
 use super::admission::{Presence, Waiter, logins};
 use super::clients;
 use super::context::{Context, Done, Pools, Reply};
+use super::downstream::Downstream;
 use super::files::Files;
 use super::halt::{Lane, WouldBlock};
 use super::handler::{self, Requester, Scratch};
-use super::link::Link;
 use super::response::Response;
 use super::settings::Settings;
 
@@ -43,15 +43,15 @@ pub enum Answer {
 /// `stream` comes back with the result. The note, if the log is on, is for [`Context::log`].
 pub fn answer(
     request: &Request<'_>,
-    link: &mut Link,
+    client: &mut Downstream,
     stream: u32,
     context: &mut Context<'_>,
 ) -> (Answer, Option<Note>) {
     let (now, local) = (context.reactor.now(), &mut *context.local);
-    let client = clients::behind_proxies(request, link.peer, &local.settings.trusted);
-    let note = local.log.as_mut().map(|log| log.begin(Some(request), client, now));
-    link.has_written |= matches!(request.method, Method::Put | Method::Delete);
-    let mut requester = Requester::new(client, !link.transport.is_plain());
+    let address = clients::behind_proxies(request, client.peer, &local.settings.trusted);
+    let note = local.log.as_mut().map(|log| log.begin(Some(request), address, now));
+    client.has_written |= matches!(request.method, Method::Put | Method::Delete);
+    let mut requester = Requester::new(address, !client.transport.is_plain());
     let files = Files::Cached(&mut local.cache, now);
     match handler::answer(
         request,
@@ -65,8 +65,8 @@ pub fn answer(
         Err(WouldBlock(lane)) => {
             local.stats.jobs.add(1);
             let shared = (Arc::clone(&local.settings), local.pools.clone());
-            let reply = context.reply_to(link.token, stream);
-            Deferred::new(request, requester, link.presence(), shared, reply).begin(lane);
+            let reply = context.reply_to(client.token, stream);
+            Deferred::new(request, requester, client.presence(), shared, reply).begin(lane);
             (Answer::Later, note)
         }
     }

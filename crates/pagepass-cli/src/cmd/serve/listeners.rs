@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::options::Options;
 use super::transport::Security;
 use crate::base::failure::{Failure, say};
-use crate::daemon::upgrade::Inherited;
+use crate::daemon::lifecycle::Inherited;
 use crate::net::{Address, Listener};
 use crate::sys::socket::set_option;
 
@@ -83,11 +83,11 @@ impl Listeners {
 
     /// Those that the workers accept on.
     pub fn tagged(&self) -> Vec<(Arc<Listener>, Security)> {
-        let doors = self.0.iter().filter_map(|open| match open.role {
+        let served = self.0.iter().filter_map(|open| match open.role {
             Some(Role::Http(security)) => Some((Arc::clone(&open.listener), security)),
             _ => None,
         });
-        doors.collect()
+        served.collect()
     }
 
     pub fn find(&self, role: Role) -> Option<Arc<Listener>> {

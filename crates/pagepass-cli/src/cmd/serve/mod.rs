@@ -1,4 +1,4 @@
-//! `pagepass serve`: the command line, and the signals that a running server obeys.
+//! `pagepass serve`: the command line.
 
 mod access_log;
 mod admission;
@@ -8,12 +8,12 @@ mod clients;
 mod connection;
 mod context;
 mod deferred;
+mod downstream;
 mod files;
 mod halt;
 mod handler;
 mod http1;
 mod http2;
-mod link;
 mod listeners;
 mod options;
 mod process;
@@ -34,8 +34,8 @@ mod worker;
 use std::path::PathBuf;
 
 use self::options::Options;
-use crate::base::failure::{Failure, say};
-use crate::daemon::reactor::{Signal, Signals};
+use crate::base::failure::Failure;
+use crate::daemon::lifecycle::{Lifecycle, activated_listeners};
 use server::{Checked, Server};
 
 #[derive(clap::Args)]
@@ -57,25 +57,14 @@ pub fn run(args: Args) -> Result<(), Failure> {
     if args.sandbox_broker {
         return process::broker::run(&args.options.tls_cert, args.options.user.as_deref());
     }
-    let activated = crate::daemon::systemd::activated_listeners()?;
-    let checked = Checked::new(args.options.over_file(args.config.as_deref())?, None)?;
+    let activated = activated_listeners()?;
+    let read = || args.options.read(args.config.as_deref());
+    let checked = Checked::new(read()?, None)?;
     if args.check {
         return check::run(&checked);
     }
-    let mut signals = Signals::catch()?;
-    let mut server = Server::start(checked, args.config.as_deref(), activated)?;
-    loop {
-        match signals.wait() {
-            Signal::ReopenLogs => server.reopen_log(),
-            Signal::Reload => {
-                match server.reload(|| args.options.over_file(args.config.as_deref())) {
-                    Ok(()) => say("reloaded"),
-                    Err(failure) => say(format_args!("{failure}; the old settings stay")),
-                }
-            }
-            Signal::Stop => break,
-        }
-    }
-    server.stop(&mut signals);
+    let mut lifecycle = Lifecycle::begin()?;
+    let server = Server::start(checked, args.config.as_deref(), activated, &mut lifecycle)?;
+    lifecycle.run(server, read);
     Ok(())
 }

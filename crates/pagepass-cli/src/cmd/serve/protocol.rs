@@ -5,9 +5,9 @@ use std::io;
 use pagepass_http::http2::PREFACE;
 
 use super::context::{Context, Done};
+use super::downstream::{Downstream, Next};
 use super::http1::Http1;
 use super::http2::Http2;
-use super::link::Link;
 
 /// No method of HTTP/1 starts like HTTP/2's preface for this long.
 const TELLING: usize = 4;
@@ -19,47 +19,37 @@ pub enum Protocol {
     Http2(Box<Http2>),
 }
 
-/// What becomes of a connection after a turn.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Next {
-    Stay,
-    /// All is sent. End our side, and wait for the client's: closing with input unread would reset
-    /// the connection and destroy what is still on its way.
-    Linger,
-    Close,
-}
-
 impl Protocol {
     pub fn new() -> Self {
         Self::Undecided(Http1::new())
     }
 
     /// Whether more input would be used now. If not, it waits in the socket.
-    pub fn wants_input(&self, link: &Link) -> bool {
+    pub fn wants_input(&self, client: &Downstream) -> bool {
         match self {
-            Self::Undecided(http) | Self::Http1(http) => http.wants_input(link),
+            Self::Undecided(http) | Self::Http1(http) => http.wants_input(client),
             Self::Http2(http) => http.wants_input(),
         }
     }
 
-    /// Consumes what it can from the front of `input`, sends, and sets the link's wait. What is
+    /// Consumes what it can from the front of `input`, sends, and sets the connection's wait. What is
     /// left of `input` comes again, ahead of new bytes. An error closes the connection.
     pub fn drive(
         &mut self,
-        link: &mut Link,
+        client: &mut Downstream,
         input: &mut &[u8],
         context: &mut Context<'_>,
     ) -> io::Result<Next> {
         if let Self::Undecided(_) = self {
-            match speaks_http2(link, input) {
-                Some(true) => *self = Self::Http2(Box::new(Http2::new(link, context))),
+            match speaks_http2(client, input) {
+                Some(true) => *self = Self::Http2(Box::new(Http2::new(client, context))),
                 Some(false) => *self = Self::Http1(Http1::new()),
                 None => {}
             }
         }
         match self {
-            Self::Undecided(http) | Self::Http1(http) => http.drive(link, input, context),
-            Self::Http2(http) => http.drive(link, input, context),
+            Self::Undecided(http) | Self::Http1(http) => http.drive(client, input, context),
+            Self::Http2(http) => http.drive(client, input, context),
         }
     }
 
@@ -67,43 +57,48 @@ impl Protocol {
     /// socket and did not use go into `input`.
     pub fn done(
         &mut self,
-        link: &mut Link,
+        client: &mut Downstream,
         stream: u32,
         done: Done,
         input: &mut Vec<u8>,
         context: &mut Context<'_>,
     ) -> io::Result<()> {
         match self {
-            Self::Undecided(http) | Self::Http1(http) => http.done(link, done, input, context)?,
-            Self::Http2(http) => http.done(link, stream, done, context),
+            Self::Undecided(http) | Self::Http1(http) => http.done(client, done, input, context)?,
+            Self::Http2(http) => http.done(client, stream, done, context),
         }
         Ok(())
     }
 
-    /// The link's wait has run out. True if a last word was queued, to be driven out.
-    pub fn time_out(&mut self, link: &mut Link, input: &[u8], context: &mut Context<'_>) -> bool {
+    /// The connection's wait has run out. True if a last word was queued, to be driven out.
+    pub fn time_out(
+        &mut self,
+        client: &mut Downstream,
+        input: &[u8],
+        context: &mut Context<'_>,
+    ) -> bool {
         if let Self::Undecided(_) = self {
             *self = Self::Http1(Http1::new());
         }
         match self {
-            Self::Undecided(http) | Self::Http1(http) => http.time_out(link, input, context),
-            Self::Http2(http) => http.time_out(link, context),
+            Self::Undecided(http) | Self::Http1(http) => http.time_out(client, input, context),
+            Self::Http2(http) => http.time_out(client, context),
         }
     }
 
     /// The connection is closing: logs what was unfinished.
-    pub fn abandon(&mut self, link: &Link, context: &mut Context<'_>) {
+    pub fn abandon(&mut self, client: &Downstream, context: &mut Context<'_>) {
         match self {
-            Self::Undecided(http) | Self::Http1(http) => http.abandon(link, context),
-            Self::Http2(http) => http.abandon(link, context),
+            Self::Undecided(http) | Self::Http1(http) => http.abandon(client, context),
+            Self::Http2(http) => http.abandon(client, context),
         }
     }
 }
 
 /// By ALPN under TLS, else by the client's first bytes (RFC 9113, section 3). `None` until they tell.
-fn speaks_http2(link: &Link, input: &[u8]) -> Option<bool> {
-    if !link.transport.is_plain() {
-        return (!input.is_empty()).then(|| link.transport.alpn() == Some(b"h2"));
+fn speaks_http2(client: &Downstream, input: &[u8]) -> Option<bool> {
+    if !client.transport.is_plain() {
+        return (!input.is_empty()).then(|| client.transport.alpn() == Some(b"h2"));
     }
     match input.get(..TELLING) {
         Some(start) => Some(PREFACE.starts_with(start)),

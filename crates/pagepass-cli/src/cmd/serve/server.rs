@@ -5,8 +5,7 @@ use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::context::Message;
-use super::context::{Local, Pools};
+use super::context::{Local, Message, Pools};
 use super::listeners::{Listeners, Role};
 use super::options::Options;
 use super::process::sandbox::Sandbox;
@@ -18,13 +17,11 @@ use super::{tls, warm};
 use crate::base::config::Located;
 use crate::base::failure::{Failure, reason, say};
 use crate::base::machine::{OPENAT2_REMEDY, try_openat2};
+use crate::daemon::lifecycle::{Account, Daemon, Handover, Lifecycle, confine};
 use crate::daemon::log::{Backlog, Log};
-use crate::daemon::metrics::{self, PerWorker};
+use crate::daemon::metrics::PerWorker;
 use crate::daemon::reactor::{Signals, Workers, raise_descriptor_limit};
-use crate::daemon::systemd::Supervisor;
-use crate::daemon::upgrade::{Estate, Predecessor};
-use crate::daemon::user::{self, Account};
-use crate::net::{Address, Answering, Listener};
+use crate::net::{Address, Listener};
 
 /// Settings that have passed every check that needs nothing bound or created.
 pub struct Checked {
@@ -41,11 +38,8 @@ pub struct Server {
     listeners: Listeners,
     tls: tls::TlsState,
     sandbox: Sandbox,
-    supervisor: Supervisor,
-    estate: Estate,
+    handover: Handover,
     workers: Workers<Worker>,
-    worker_count: usize,
-    metrics: Option<Answering>,
     backlog: Arc<Backlog>,
 }
 
@@ -53,7 +47,7 @@ impl Checked {
     /// `running` is the server, if this is a reload.
     pub fn new(options: Located<Options>, running: Option<&Server>) -> Result<Self, Failure> {
         let workers = match running {
-            Some(server) => server.worker_count,
+            Some(server) => server.workers.len(),
             None => Workers::<Worker>::count(options.workers)?,
         };
         let broker = running.and_then(|server| server.sandbox.broker());
@@ -77,67 +71,54 @@ impl Server {
         checked: Checked,
         config: Option<&Path>,
         activated: Vec<Listener>,
+        lifecycle: &mut Lifecycle,
     ) -> Result<Self, Failure> {
         let Checked { options, settings, plan, account, workers: worker_count } = checked;
 
         // First what may need root or the whole file system. None of it starts a thread.
-        let taken = options.upgrade_socket.as_deref().map(Predecessor::call).transpose()?;
-        let (predecessor, taken) = taken.flatten().unzip();
+        let taken = lifecycle.inherit(options.upgrade_socket.as_deref())?;
         let activated = activated.into_iter().map(|listener| (listener, true));
-        let inherited = Listeners::inherited(activated.chain(taken.into_iter().flatten()));
+        let inherited = Listeners::inherited(activated.chain(taken));
         let listeners = inherited.renewed(&options)?;
-        let (mut tls, supervisor) = (tls::TlsState::new(plan.as_ref())?, Supervisor::connect());
-        let sandbox = confine(&options, config, account.as_ref())?;
+        let mut tls = tls::TlsState::new(plan.as_ref())?;
+        let (log, state) = (options.log_file(), options.tls_writable_path());
+        let sandbox =
+            confine(account.as_ref(), log.as_deref(), state.as_deref(), || {
+                match options.sandbox {
+                    Some(true) => Sandbox::enter(&options, config),
+                    _ => Ok(Sandbox::default()),
+                }
+            })?;
 
         settings.sites.iter().try_for_each(|site| site.check_access())?;
-        let backlog = Arc::default();
+        let backlog = Arc::clone(&lifecycle.backlog);
         let settings =
             complete(settings, &options, |port| tls.apply(plan, port), &listeners, &backlog)?;
         say_if_untuned(&settings);
-        let (workers, metrics) =
-            start_workers(worker_count, &settings, listeners.find(Role::Metrics), &backlog)?;
+        let workers = start_workers(worker_count, &settings, &listeners, lifecycle)?;
         workers.listen(&listeners.tagged());
-        let estate = Estate::default();
-        estate.set(listeners.all());
-        listeners.find(Role::Upgrade).map(|security| estate.offer(security)).transpose()?;
-        predecessor.into_iter().for_each(Predecessor::release);
+        let handover = Handover::default();
+        handover.set(listeners.all());
+        if let Some(socket) = listeners.find(Role::Upgrade) {
+            lifecycle.take_over(socket, &handover)?;
+        }
         listeners.announce(&inherited, &describe(&settings));
-        supervisor.ready();
         if !settings.warm.is_empty() {
             let settings = Arc::clone(&settings);
             std::thread::spawn(move || warm::run(&settings));
         }
-        Ok(Self {
-            options,
-            settings,
-            listeners,
-            tls,
-            sandbox,
-            supervisor,
-            estate,
-            workers,
-            worker_count,
-            metrics,
-            backlog,
-        })
+        Ok(Self { options, settings, listeners, tls, sandbox, handover, workers, backlog })
     }
+}
 
-    pub fn reopen_log(&self) {
+impl Daemon for Server {
+    type Options = Located<Options>;
+
+    fn reopen_logs(&self) {
         self.settings.log.iter().for_each(|(log, _)| log.reopen());
     }
 
-    /// Nothing changes unless everything can.
-    pub fn reload(
-        &mut self,
-        read: impl FnOnce() -> Result<Located<Options>, Failure>,
-    ) -> Result<(), Failure> {
-        self.supervisor.reloading();
-        let result = read().and_then(|options| self.apply(options));
-        self.supervisor.ready();
-        result
-    }
-
-    fn apply(&mut self, options: Located<Options>) -> Result<(), Failure> {
+    fn reload(&mut self, options: Located<Options>) -> Result<(), Failure> {
         if let Some(key) = fixed_and_changed(&self.options, &options) {
             return Err(
                 Failure::new(format_args!("{key} cannot change in a reload")).remedy("restart")
@@ -162,36 +143,16 @@ impl Server {
 
         self.workers.broadcast(|| Message::Reload(Arc::clone(&settings)));
         self.workers.listen(&listeners.tagged());
-        self.estate.set(listeners.all());
+        self.handover.set(listeners.all());
         listeners.announce(&self.listeners, &describe(&settings));
         (self.options, self.settings, self.listeners) = (options, settings, listeners);
         Ok(())
     }
 
-    pub fn stop(self, signals: &mut Signals) {
-        self.supervisor.stopping();
-        self.metrics.into_iter().for_each(Answering::stop);
+    fn drain(self, signals: &mut Signals) {
         drop(self.listeners);
         self.workers.drain(self.settings.timeouts.drain, signals);
-        self.backlog.finish();
     }
-}
-
-/// Enters the sandbox and gives up root, as far as the settings ask.
-fn confine(
-    options: &Options,
-    config: Option<&Path>,
-    account: Option<&Account>,
-) -> Result<Sandbox, Failure> {
-    user::create_for(
-        account,
-        options.log_file().as_deref(),
-        options.tls_writable_path().as_deref(),
-    )?;
-    let sandbox =
-        (options.sandbox == Some(true)).then(|| Sandbox::enter(options, config)).transpose()?;
-    account.map(Account::assume).transpose()?;
-    Ok(sandbox.unwrap_or_default())
 }
 
 /// Adds what has effects: the log, and last the certificates, which are in use at once.
@@ -214,9 +175,9 @@ fn complete(
 fn start_workers(
     count: usize,
     settings: &Arc<Settings>,
-    metrics: Option<Arc<Listener>>,
-    backlog: &Arc<Backlog>,
-) -> Result<(Workers<Worker>, Option<Answering>), Failure> {
+    listeners: &Listeners,
+    lifecycle: &mut Lifecycle,
+) -> Result<Workers<Worker>, Failure> {
     let (stats, pools) = (PerWorker::<Stats>::new(count), Pools::new(count));
     let workers = Workers::start(NonZeroUsize::new(count), {
         let (settings, stats) = (Arc::clone(settings), stats.clone());
@@ -226,17 +187,13 @@ fn start_workers(
             Ok(Worker::new(reactor, local))
         }
     })?;
-    let Some(listener) = metrics else { return Ok((workers, None)) };
+    let Some(listener) = listeners.find(Role::Metrics) else { return Ok(workers) };
     match listener.address() {
         Address::Tcp(address) => say(format_args!("metrics at http://{address}/metrics")),
         other => say(format_args!("metrics at {other}")),
     }
-    let backlog = Arc::clone(backlog);
-    let answering = metrics::serve(listener, move |page| {
-        stats::render(&stats, count, page);
-        backlog.render(page);
-    })?;
-    Ok((workers, Some(answering)))
+    lifecycle.serve_metrics(listener, move |page| stats::render(&stats, count, page))?;
+    Ok(workers)
 }
 
 /// Says where the file cache is off though nobody asked for that. It costs many times the CPU.

@@ -11,11 +11,11 @@ use std::time::Duration;
 
 use super::body::sweep_snapshots;
 use super::connection::{Connection, DRAIN_GRACE};
-use super::context::{Context, Local, Message};
+use super::context::{Context, Local, Message, Reactor};
+use super::downstream::Downstream;
 use super::http2;
-use super::link::Link;
 use super::transport::{Security, Transport};
-use crate::daemon::reactor::{Reactor, Readiness, Service, Table, Token};
+use crate::daemon::reactor::{Readiness, Service, Table, Token};
 
 /// The most that one connection reads in a turn.
 const READ: usize = 128 << 10;
@@ -36,7 +36,7 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn new(reactor: &mut Reactor<Self>, local: Local) -> Self {
+    pub fn new(reactor: &mut Reactor, local: Local) -> Self {
         let arena = vec![0; ARENA].into_boxed_slice();
         let worker = Self {
             connections: Table::new(),
@@ -50,7 +50,7 @@ impl Worker {
         worker
     }
 
-    fn set_tick(&self, reactor: &mut Reactor<Self>) {
+    fn set_tick(&self, reactor: &mut Reactor) {
         let (timeouts, local) = (self.local.settings.timeouts, &self.local);
         let others =
             [local.draining.then_some(DRAIN_GRACE), local.log.is_some().then_some(4 * LOG_DELAY)];
@@ -61,7 +61,7 @@ impl Worker {
         reactor.set_tick(shortest);
     }
 
-    fn drive(&mut self, reactor: &mut Reactor<Self>, token: Token, input: Range<usize>) {
+    fn drive(&mut self, reactor: &mut Reactor, token: Token, input: Range<usize>) {
         let Some(connection) = self.connections.get_mut(token) else { return };
         let context = &mut Context { reactor, local: &mut self.local };
         if !matches!(connection.drive(&self.arena[input], context), Ok(true)) {
@@ -74,7 +74,7 @@ impl Worker {
         self.continuing.extend(self.connections.iter_mut().map(|(token, _)| token));
     }
 
-    fn answer_batch(&mut self, reactor: &mut Reactor<Self>) {
+    fn answer_batch(&mut self, reactor: &mut Reactor) {
         for index in 0..self.asking.len() {
             let (token, input) = self.asking[index].clone();
             self.drive(reactor, token, input);
@@ -83,7 +83,7 @@ impl Worker {
         self.used = 0;
     }
 
-    fn close(&mut self, reactor: &mut Reactor<Self>, token: Token) {
+    fn close(&mut self, reactor: &mut Reactor, token: Token) {
         if let Some(mut connection) = self.connections.remove(token) {
             connection.abandon(&mut Context { reactor, local: &mut self.local });
             self.local.stats.open.sub(1);
@@ -97,7 +97,7 @@ impl Service for Worker {
 
     fn accept(
         &mut self,
-        reactor: &mut Reactor<Self>,
+        reactor: &mut Reactor,
         socket: OwnedFd,
         peer: Option<SocketAddr>,
         security: &Security,
@@ -105,29 +105,29 @@ impl Service for Worker {
         let Ok(transport) = Transport::accept(socket, *security, &self.local.settings) else {
             return;
         };
-        let link = Link::new(
+        let client = Downstream::new(
             transport,
             peer.map(|peer| peer.ip()),
             reactor.now(),
             self.local.settings.rate_limit,
         );
-        let token = self.connections.insert(Connection::new(link));
-        self.connections.get_mut(token).expect("just inserted").link.token = token;
+        let token = self.connections.insert(Connection::new(client));
+        self.connections.get_mut(token).expect("just inserted").client.token = token;
         self.local.stats.accepted.add(1);
         self.local.stats.open.add(1);
         // The request has often arrived with the connection.
         self.ready(reactor, token, Readiness::default());
     }
 
-    fn ready(&mut self, reactor: &mut Reactor<Self>, token: Token, readiness: Readiness) {
+    fn ready(&mut self, reactor: &mut Reactor, token: Token, readiness: Readiness) {
         if self.used + READ > ARENA {
             self.answer_batch(reactor);
         }
         let Some(connection) = self.connections.get_mut(token) else { return };
-        connection.link.note(readiness);
+        connection.client.note(readiness);
         let context = &mut Context { reactor, local: &mut self.local };
         match connection.receive(&mut self.arena[self.used..][..READ], context) {
-            Ok(0) if !readiness.failed || connection.link.orphan() => self.continuing.push(token),
+            Ok(0) if !readiness.failed || connection.client.orphan() => self.continuing.push(token),
             Ok(count @ 1..) => {
                 self.local.cache.suspect();
                 self.asking.push((token, self.used..self.used + count));
@@ -137,7 +137,7 @@ impl Service for Worker {
         }
     }
 
-    fn end_turn(&mut self, reactor: &mut Reactor<Self>) {
+    fn end_turn(&mut self, reactor: &mut Reactor) {
         self.answer_batch(reactor);
         for index in 0..self.continuing.len() {
             self.drive(reactor, self.continuing[index], 0..0);
@@ -145,7 +145,7 @@ impl Service for Worker {
         self.continuing.clear();
     }
 
-    fn message(&mut self, reactor: &mut Reactor<Self>, message: Message) {
+    fn message(&mut self, reactor: &mut Reactor, message: Message) {
         match message {
             Message::Reload(settings) => {
                 self.local.reload(settings);
@@ -168,7 +168,7 @@ impl Service for Worker {
         }
     }
 
-    fn tick(&mut self, reactor: &mut Reactor<Self>) {
+    fn tick(&mut self, reactor: &mut Reactor) {
         // A request that has just been read must not be timed out unanswered.
         self.end_turn(reactor);
         let context = &mut Context { reactor, local: &mut self.local };
@@ -193,13 +193,13 @@ impl Service for Worker {
         self.local.cache.shed()
     }
 
-    fn drain(&mut self, reactor: &mut Reactor<Self>) {
+    fn drain(&mut self, reactor: &mut Reactor) {
         self.local.draining = true;
         self.set_tick(reactor);
         self.drive_all();
     }
 
-    fn stop(&mut self, reactor: &mut Reactor<Self>) {
+    fn stop(&mut self, reactor: &mut Reactor) {
         let context = &mut Context { reactor, local: &mut self.local };
         self.connections.iter_mut().for_each(|(_, connection)| connection.abandon(context));
     }

@@ -18,7 +18,7 @@ const LONGEST_FINISH: Duration = Duration::from_secs(10);
 #[derive(Default)]
 pub struct Backlog {
     /// The memory of the batches that were handed over and are not written yet, and their lines.
-    pub(super) bytes: AtomicU64,
+    pub(super) bytes: Arc<AtomicU64>,
     pub(super) lines: AtomicU64,
     dropped: AtomicU64,
     reported: AtomicU64,

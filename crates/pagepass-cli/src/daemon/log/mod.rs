@@ -12,12 +12,12 @@ use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Arc, Mutex};
 
 use rustix::io::Errno;
 
+use super::batch::{BatchWriter, Output};
 use crate::base::failure::{Failure, reason, say};
 pub use backlog::Backlog;
 pub use record::{Record, escape_text};
@@ -41,22 +41,11 @@ pub enum Format {
     Json,
 }
 
-enum Message {
-    Lines(Vec<u8>),
-    Reopen,
-}
-
-struct Shared {
-    backlog: Arc<Backlog>,
-    /// Written batches, to be filled again.
-    spare: Mutex<Vec<Vec<u8>>>,
-}
-
 /// A handle to one destination. Its thread ends with the last handle and [`Writer`].
 #[derive(Clone)]
 pub struct Log {
-    messages: Sender<Message>,
-    shared: Arc<Shared>,
+    batches: BatchWriter,
+    backlog: Arc<Backlog>,
     format: Format,
 }
 
@@ -69,12 +58,9 @@ impl Log {
     ) -> Result<Self, Failure> {
         let path = path.filter(|path| *path != Path::new("-")).map(Path::to_owned);
         let file = open(path.as_deref())?;
-        let (messages, inbox) = mpsc::channel();
-        let shared = Arc::new(Shared { backlog: Arc::clone(backlog), spare: Mutex::default() });
-        let output = Output { path, file, shared: Arc::clone(&shared), failing: false };
-        let thread = std::thread::Builder::new().name("log".into());
-        thread.spawn(|| output.run(inbox)).map_err(|e| Failure::cannot("start a thread", e))?;
-        Ok(Self { messages, shared, format })
+        let output = LogFile { path, file, backlog: Arc::clone(backlog), failing: false };
+        let batches = BatchWriter::start("log", Arc::clone(&backlog.bytes), output)?;
+        Ok(Self { batches, backlog: Arc::clone(backlog), format })
     }
 
     /// Fails where [`open`](Self::open) would, but creates nothing.
@@ -95,7 +81,7 @@ impl Log {
 
     /// Opens the path again, after a rotation. If that fails, the old file stays in use.
     pub fn reopen(&self) {
-        let _ = self.messages.send(Message::Reopen);
+        self.batches.reopen();
     }
 }
 
@@ -139,17 +125,13 @@ impl Writer {
         if !self.is_pending() {
             return;
         }
-        let (shared, lines) = (&self.log.shared, std::mem::take(&mut self.lines));
-        if shared.backlog.bytes.load(Relaxed) >= BACKLOG {
-            shared.backlog.drop_lines(lines);
+        let (Log { batches, backlog, .. }, lines) = (&self.log, std::mem::take(&mut self.lines));
+        if batches.waiting() >= BACKLOG {
             self.batch.clear();
-            return;
+            return backlog.drop_lines(lines);
         }
-        let spare = shared.spare.try_lock().ok().and_then(|mut spare| spare.pop());
-        let batch = std::mem::replace(&mut self.batch, spare.unwrap_or_default());
-        shared.backlog.bytes.fetch_add(batch.capacity() as u64, Relaxed);
-        shared.backlog.lines.fetch_add(lines, Relaxed);
-        let _ = self.log.messages.send(Message::Lines(batch));
+        backlog.lines.fetch_add(lines, Relaxed);
+        batches.send(&mut self.batch);
     }
 }
 
@@ -174,30 +156,24 @@ fn cannot_open(path: &Path, error: io::Error) -> Failure {
 }
 
 /// The log thread's state.
-struct Output {
+struct LogFile {
     path: Option<PathBuf>,
     file: File,
-    shared: Arc<Shared>,
+    backlog: Arc<Backlog>,
     /// The last write failed, and that has been said.
     failing: bool,
 }
 
-impl Output {
-    fn run(mut self, inbox: Receiver<Message>) {
-        for message in inbox {
-            match message {
-                Message::Lines(batch) => self.write(batch),
-                Message::Reopen => match open(self.path.as_deref()) {
-                    Ok(file) => self.file = file,
-                    Err(failure) => say(format_args!("{failure}; the old file stays in use")),
-                },
-            }
+impl Output for LogFile {
+    fn reopen(&mut self) {
+        match open(self.path.as_deref()) {
+            Ok(file) => self.file = file,
+            Err(failure) => say(format_args!("{failure}; the old file stays in use")),
         }
     }
 
-    fn write(&mut self, mut batch: Vec<u8>) {
+    fn write(&mut self, mut rest: &[u8]) {
         let is_file = self.file.metadata().is_ok_and(|found| found.is_file());
-        let mut rest = &batch[..];
         while !rest.is_empty() {
             let most = if is_file { rest.len() } else { rest.len().min(PIPE_BUF) };
             let end = memchr::memrchr(b'\n', &rest[..most]).or_else(|| memchr::memchr(b'\n', rest));
@@ -205,15 +181,10 @@ impl Output {
             (lines, rest) = rest.split_at(end.map_or(rest.len(), |end| end + 1));
             self.write_lines(lines);
         }
-        self.shared.backlog.bytes.fetch_sub(batch.capacity() as u64, Relaxed);
-        batch.clear();
-        if let Ok(mut spare) = self.shared.spare.lock()
-            && spare.len() < 8
-        {
-            spare.push(batch);
-        }
     }
+}
 
+impl LogFile {
     fn write_lines(&mut self, lines: &[u8]) {
         let count = memchr::memchr_iter(b'\n', lines).count() as u64;
         // A failed write may have left half a line, which must not swallow the next.
@@ -224,10 +195,10 @@ impl Output {
                 if !std::mem::replace(&mut self.failing, true) {
                     say(format_args!("cannot write the log: {}; lines are lost", reason(&error)));
                 }
-                self.shared.backlog.drop_lines(count);
+                self.backlog.drop_lines(count);
             }
         }
-        self.shared.backlog.lines.fetch_sub(count, Relaxed);
+        self.backlog.lines.fetch_sub(count, Relaxed);
     }
 }
 

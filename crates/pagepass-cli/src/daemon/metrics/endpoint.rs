@@ -9,7 +9,7 @@ use rustix::net::sockopt::{Timeout, set_socket_timeout};
 
 use super::Page;
 use crate::base::failure::Failure;
-use crate::net::{Answering, answer_each};
+use crate::net::{AcceptThread, answer_each};
 
 /// For a request to arrive, and for each write of the reply.
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -18,7 +18,7 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 pub fn serve(
     listener: impl AsFd + Send + 'static,
     render: impl Fn(&mut Page) + Send + Sync + 'static,
-) -> Result<Answering, Failure> {
+) -> Result<AcceptThread, Failure> {
     answer_each("metrics", listener, move |client| drop(answer(client, &render)))
 }
 

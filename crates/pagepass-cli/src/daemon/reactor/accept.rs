@@ -13,11 +13,14 @@ use std::time::{Duration, Instant};
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::io::Errno;
 
-use super::mailbox::Letter;
-use super::turn::{LISTENERS, RETRY};
-use super::{Reactor, Service};
+use super::mailbox::Command;
+use super::{MAILBOX, ReactorOf, Service, Token};
 use crate::base::failure::{Failure, say};
 use crate::net::Listener;
+
+pub(super) const RETRY: Token = Token(MAILBOX + 1);
+/// The first listener's token; the others follow.
+pub(super) const LISTENERS: u64 = MAILBOX + 2;
 
 /// Accepts per listener and turn, so that a flood of new connections does not starve open ones.
 const BURST: usize = 64;
@@ -54,14 +57,14 @@ impl<S: Service> Acceptor<S> {
         }
     }
 
-    pub fn replace(&mut self, reactor: &mut Reactor<S>, listeners: Vec<(Arc<Listener>, S::Tag)>) {
+    pub fn replace(&mut self, reactor: &mut ReactorOf<S>, listeners: Vec<(Arc<Listener>, S::Tag)>) {
         self.unwatch(reactor);
         self.listeners = listeners;
         self.watch(reactor);
     }
 
     /// Takes the connections that are already queued, which closing would reset, and lets go.
-    pub fn close(&mut self, reactor: &mut Reactor<S>, service: &mut S) {
+    pub fn close(&mut self, reactor: &mut ReactorOf<S>, service: &mut S) {
         for index in 0..self.listeners.len() {
             for _ in 0..BURST {
                 if !self.accept(reactor, service, index) {
@@ -72,7 +75,7 @@ impl<S: Service> Acceptor<S> {
         self.replace(reactor, Vec::new());
     }
 
-    pub fn watch(&mut self, reactor: &mut Reactor<S>) {
+    pub fn watch(&mut self, reactor: &mut ReactorOf<S>) {
         if std::mem::replace(&mut self.watching, true) {
             return;
         }
@@ -86,7 +89,7 @@ impl<S: Service> Acceptor<S> {
     }
 
     /// Accepts a burst from one listener. Returns whether more may be waiting.
-    pub fn accept(&mut self, reactor: &mut Reactor<S>, service: &mut S, index: usize) -> bool {
+    pub fn accept(&mut self, reactor: &mut ReactorOf<S>, service: &mut S, index: usize) -> bool {
         for _ in 0..BURST {
             let Some((listener, tag)) = self.listeners.get(index) else { return false };
             if service.is_full(reactor) {
@@ -127,14 +130,14 @@ impl<S: Service> Acceptor<S> {
 
     /// Ends a pause. Whichever worker has made room sees it here: if that one never paused, it is
     /// still watching.
-    pub fn resume(&mut self, reactor: &mut Reactor<S>, service: &S) {
+    pub fn resume(&mut self, reactor: &mut ReactorOf<S>, service: &S) {
         if self.paused && !service.is_full(reactor) {
             self.paused = false;
             self.watch(reactor);
         }
     }
 
-    fn unwatch(&mut self, reactor: &Reactor<S>) {
+    fn unwatch(&mut self, reactor: &ReactorOf<S>) {
         if std::mem::replace(&mut self.watching, false) {
             for (listener, _) in &self.listeners {
                 // ENOENT if adding it failed.
@@ -145,7 +148,7 @@ impl<S: Service> Acceptor<S> {
 
     /// A level-triggered listener that cannot be served would spin the loop. Clients wait in its
     /// backlog meanwhile.
-    fn rest(&mut self, reactor: &mut Reactor<S>, errno: Errno) {
+    fn rest(&mut self, reactor: &mut ReactorOf<S>, errno: Errno) {
         if self.complained.is_none_or(|when| reactor.now - when >= COMPLAINT_GAP) {
             self.complained = Some(reactor.now);
             say(Failure::cannot("accept a connection", errno)
@@ -157,20 +160,20 @@ impl<S: Service> Acceptor<S> {
 }
 
 fn deal<S: Service>(
-    reactor: &mut Reactor<S>,
+    reactor: &mut ReactorOf<S>,
     service: &mut S,
     socket: OwnedFd,
     peer: Option<SocketAddr>,
     tag: &S::Tag,
 ) {
-    let own = &reactor.team[reactor.index];
-    let idlest = reactor.team.iter().min_by_key(|seat| seat.open()).unwrap_or(own);
+    let own = &reactor.states[reactor.index];
+    let idlest = reactor.states.iter().min_by_key(|state| state.open()).unwrap_or(own);
     // Handing over costs a wake-up, so a sixteenth more than the idlest is even enough.
     if own.open() > idlest.open() + idlest.open() / 16 && !std::ptr::eq(own, idlest) {
         idlest.incoming.fetch_add(1, Release);
-        idlest.mailbox.post(Letter::Connection(socket, peer, tag.clone()));
+        idlest.mailbox.post(Command::Connection(socket, peer, tag.clone()));
     } else {
         service.accept(reactor, socket, peer, tag);
-        reactor.team[reactor.index].connections.store(service.connections(), Release);
+        reactor.states[reactor.index].connections.store(service.connections(), Release);
     }
 }

@@ -23,10 +23,18 @@ use std::time::{Duration, Instant};
 use rustix::event::epoll::{self, EventData, EventFlags};
 
 pub use mailbox::Mailbox;
+use mailbox::{Command, WorkerState};
 pub use pool::Pool;
 pub use signals::{Signal, Signals};
 pub use table::{Table, Token};
 pub use workers::{Workers, raise_descriptor_limit};
+
+/// The token of the mailbox. The loop's own tokens have the top bit set.
+const MAILBOX: u64 = 1 << 63;
+
+pub type ReactorOf<S> = Reactor<<S as Service>::Message, <S as Service>::Tag>;
+/// Wakes one token of one worker, from any thread.
+pub type Waker = Arc<dyn Fn() + Send + Sync>;
 
 /// What a server does on its loop. No method may wait for a disk, DNS or a peer.
 pub trait Service: Sized + 'static {
@@ -38,7 +46,7 @@ pub trait Service: Sized + 'static {
     /// A new non-blocking connection. `peer` is `None` on a Unix socket.
     fn accept(
         &mut self,
-        reactor: &mut Reactor<Self>,
+        reactor: &mut ReactorOf<Self>,
         socket: OwnedFd,
         peer: Option<SocketAddr>,
         tag: &Self::Tag,
@@ -46,18 +54,18 @@ pub trait Service: Sized + 'static {
 
     /// A registered descriptor changed, or a wake-up that was asked for is due. The token may
     /// belong to a connection that has closed since.
-    fn ready(&mut self, reactor: &mut Reactor<Self>, token: Token, readiness: Readiness);
+    fn ready(&mut self, reactor: &mut ReactorOf<Self>, token: Token, readiness: Readiness);
 
-    fn message(&mut self, reactor: &mut Reactor<Self>, message: Self::Message);
+    fn message(&mut self, reactor: &mut ReactorOf<Self>, message: Self::Message);
 
     /// Called after each batch of events, before the loop waits again.
-    fn end_turn(&mut self, _: &mut Reactor<Self>) {}
+    fn end_turn(&mut self, _: &mut ReactorOf<Self>) {}
 
     /// Called once per [`Reactor::set_tick`] period, to look for timeouts.
-    fn tick(&mut self, reactor: &mut Reactor<Self>);
+    fn tick(&mut self, reactor: &mut ReactorOf<Self>);
 
     /// Asked before each accept. While it holds, new clients wait in the listener's backlog.
-    fn is_full(&self, _: &Reactor<Self>) -> bool {
+    fn is_full(&self, _: &ReactorOf<Self>) -> bool {
         false
     }
 
@@ -71,10 +79,10 @@ pub trait Service: Sized + 'static {
     fn shed(&mut self) -> bool;
 
     /// No more connections will be accepted: finish the open ones.
-    fn drain(&mut self, reactor: &mut Reactor<Self>);
+    fn drain(&mut self, reactor: &mut ReactorOf<Self>);
 
     /// The loop is ending, perhaps with connections that the drain did not wait for.
-    fn stop(&mut self, _: &mut Reactor<Self>) {}
+    fn stop(&mut self, _: &mut ReactorOf<Self>) {}
 
     /// The open connections, by which the load is balanced and the end of a drain is seen.
     fn connections(&self) -> usize;
@@ -94,8 +102,9 @@ pub struct Readiness {
     pub urgent: bool,
 }
 
-/// One worker's handle on its loop.
-pub struct Reactor<S: Service> {
+/// One worker's handle on its loop. It names the message `M` and the listeners' tag `T`, and not
+/// the service, so that the parts of a service need not import the whole.
+pub struct Reactor<M, T> {
     epoll: OwnedFd,
     now: Instant,
     again: Vec<Token>,
@@ -103,10 +112,10 @@ pub struct Reactor<S: Service> {
     tick: Duration,
     next_tick: Instant,
     index: usize,
-    team: Arc<[workers::Seat<S>]>,
+    states: Arc<[WorkerState<M, T>]>,
 }
 
-impl<S: Service> Reactor<S> {
+impl<M: Send + 'static, T: Send + 'static> Reactor<M, T> {
     /// When this turn began.
     pub fn now(&self) -> Instant {
         self.now
@@ -142,17 +151,22 @@ impl<S: Service> Reactor<S> {
     }
 
     /// Where other threads can reach this worker.
-    pub fn mailbox(&self) -> Mailbox<S> {
-        self.team[self.index].mailbox.clone()
+    pub fn mailbox(&self) -> Mailbox<M, T> {
+        self.states[self.index].mailbox.clone()
+    }
+
+    pub fn waker(&self, token: Token) -> Waker {
+        let mailbox = self.mailbox();
+        Arc::new(move || mailbox.post(Command::Wake(token)))
     }
 
     /// The connections that all workers have taken on, not counting one that is being accepted.
     pub fn total_connections(&self) -> usize {
-        self.team.iter().map(|seat| seat.connections.load(Ordering::Relaxed)).sum()
+        self.states.iter().map(|state| state.connections.load(Ordering::Relaxed)).sum()
     }
 
     /// The same, with those that are on their way from one worker to another.
     pub fn total_accepted(&self) -> usize {
-        self.team.iter().map(workers::Seat::open).sum()
+        self.states.iter().map(WorkerState::open).sum()
     }
 }

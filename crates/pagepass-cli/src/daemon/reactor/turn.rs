@@ -11,42 +11,35 @@ use std::time::{Duration, Instant};
 use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, CreateFlags, Event, EventData, EventFlags};
 
-use super::accept::Acceptor;
-use super::mailbox::Letter;
-use super::workers::Seat;
-use super::{Reactor, Readiness, Service, Token};
+use super::accept::{Acceptor, LISTENERS, RETRY};
+use super::mailbox::{Command, WorkerState};
+use super::{MAILBOX, Reactor, ReactorOf, Readiness, Service, Token};
 
 /// Events taken per turn.
 const EVENTS: usize = 256;
 
-// The loop's own tokens have the top bit set.
-const BELL: u64 = 1 << 63;
-pub(super) const RETRY: Token = Token(BELL + 1);
-/// The first listener's; the others follow.
-pub(super) const LISTENERS: u64 = BELL + 2;
-
 pub(super) struct Loop<S: Service> {
-    reactor: Reactor<S>,
+    reactor: ReactorOf<S>,
     service: S,
     acceptor: Acceptor<S>,
-    letters: Vec<Letter<S>>,
+    commands: Vec<Command<S::Message, S::Tag>>,
 }
 
 impl<S: Service> Loop<S> {
     pub fn new(
         index: usize,
-        team: Arc<[Seat<S>]>,
-        build: impl Fn(&mut Reactor<S>) -> io::Result<S>,
+        states: Arc<[WorkerState<S::Message, S::Tag>]>,
+        build: impl Fn(&mut ReactorOf<S>) -> io::Result<S>,
     ) -> io::Result<Self> {
         let epoll = epoll::create(CreateFlags::CLOEXEC)?;
-        let bell = team[index].mailbox.bell();
-        epoll::add(&epoll, bell, EventData::new_u64(BELL), EventFlags::IN | EventFlags::ET)?;
+        let eventfd = states[index].mailbox.eventfd();
+        epoll::add(&epoll, eventfd, EventData::new_u64(MAILBOX), EventFlags::IN | EventFlags::ET)?;
         let (now, tick) = (Instant::now(), Duration::from_secs(1));
         let (again, timers) = (Vec::new(), BinaryHeap::new());
         let mut reactor =
-            Reactor { epoll, now, again, timers, tick, next_tick: now + tick, index, team };
+            Reactor { epoll, now, again, timers, tick, next_tick: now + tick, index, states };
         let service = build(&mut reactor)?;
-        Ok(Self { reactor, service, acceptor: Acceptor::new(), letters: Vec::new() })
+        Ok(Self { reactor, service, acceptor: Acceptor::new(), commands: Vec::new() })
     }
 
     pub fn run(mut self) {
@@ -101,7 +94,7 @@ impl<S: Service> Loop<S> {
 
     fn dispatch(&mut self, event: Event) -> ControlFlow<()> {
         match event.data.u64() {
-            BELL => return self.read_mail(),
+            MAILBOX => return self.run_commands(),
             data @ LISTENERS.. => {
                 self.acceptor.accept(
                     &mut self.reactor,
@@ -125,35 +118,36 @@ impl<S: Service> Loop<S> {
         ControlFlow::Continue(())
     }
 
-    fn read_mail(&mut self) -> ControlFlow<()> {
-        let mut letters = std::mem::take(&mut self.letters);
-        self.seat().mailbox.collect(&mut letters);
-        for letter in letters.drain(..) {
-            match letter {
-                Letter::Message(message) => self.service.message(&mut self.reactor, message),
-                Letter::Connection(socket, peer, tag) => {
+    fn run_commands(&mut self) -> ControlFlow<()> {
+        let mut commands = std::mem::take(&mut self.commands);
+        self.state().mailbox.collect(&mut commands);
+        for command in commands.drain(..) {
+            match command {
+                Command::Message(message) => self.service.message(&mut self.reactor, message),
+                Command::Connection(socket, peer, tag) => {
                     self.service.accept(&mut self.reactor, socket, peer, &tag);
                     self.publish();
-                    self.seat().incoming.fetch_sub(1, Release);
+                    self.state().incoming.fetch_sub(1, Release);
                 }
-                Letter::Listen(listeners) => self.acceptor.replace(&mut self.reactor, listeners),
-                Letter::Drain => {
+                Command::Listen(listeners) => self.acceptor.replace(&mut self.reactor, listeners),
+                Command::Wake(token) => self.reactor.again(token),
+                Command::Drain => {
                     self.acceptor.close(&mut self.reactor, &mut self.service);
                     self.service.drain(&mut self.reactor);
-                    self.seat().draining.store(true, Release);
+                    self.state().draining.store(true, Release);
                 }
-                Letter::Stop => return ControlFlow::Break(()),
+                Command::Stop => return ControlFlow::Break(()),
             }
         }
-        self.letters = letters;
+        self.commands = commands;
         ControlFlow::Continue(())
     }
 
     fn publish(&self) {
-        self.seat().connections.store(self.service.connections(), Release);
+        self.state().connections.store(self.service.connections(), Release);
     }
 
-    fn seat(&self) -> &Seat<S> {
-        &self.reactor.team[self.reactor.index]
+    fn state(&self) -> &WorkerState<S::Message, S::Tag> {
+        &self.reactor.states[self.reactor.index]
     }
 }

@@ -1,15 +1,15 @@
 use std::io;
 use std::num::NonZeroUsize;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
+use std::sync::atomic::Ordering::Acquire;
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::mailbox::Letter;
+use super::mailbox::{Command, WorkerState};
 use super::turn::Loop;
-use super::{Mailbox, Reactor, Service, Signals};
+use super::{Mailbox, ReactorOf, Service, Signals};
 use crate::base::failure::{Failure, say};
 use crate::net::Listener;
 
@@ -18,26 +18,8 @@ const MOST_WORKERS: usize = 1024;
 
 /// The worker threads, as the main thread sees them.
 pub struct Workers<S: Service> {
-    team: Arc<[Seat<S>]>,
+    states: Arc<[WorkerState<S::Message, S::Tag>]>,
     threads: Vec<JoinHandle<()>>,
-}
-
-/// What the other threads know of a worker, on cache lines of its own.
-#[repr(align(128))]
-pub(super) struct Seat<S: Service> {
-    pub mailbox: Mailbox<S>,
-    /// Written only by the worker itself.
-    pub connections: AtomicUsize,
-    /// Connections waiting in the mailbox.
-    pub incoming: AtomicUsize,
-    pub draining: AtomicBool,
-}
-
-impl<S: Service> Seat<S> {
-    pub fn open(&self) -> usize {
-        // In this order, a connection that moves from one count to the other is never missed.
-        self.incoming.load(Acquire) + self.connections.load(Acquire)
-    }
 }
 
 impl<S: Service> Workers<S> {
@@ -45,7 +27,7 @@ impl<S: Service> Workers<S> {
     /// `build` runs on each worker's own thread, so a service need not be `Send`.
     pub fn start(
         count: Option<NonZeroUsize>,
-        build: impl Fn(&mut Reactor<S>) -> io::Result<S> + Send + Sync + 'static,
+        build: impl Fn(&mut ReactorOf<S>) -> io::Result<S> + Send + Sync + 'static,
     ) -> Result<Self, Failure> {
         Self::spawn(Self::count(count)?, Arc::new(build)).map_err(|error| {
             Failure::cannot("start the workers", error)
@@ -64,26 +46,28 @@ impl<S: Service> Workers<S> {
 
     fn spawn(
         count: usize,
-        build: Arc<impl Fn(&mut Reactor<S>) -> io::Result<S> + Send + Sync + 'static>,
+        build: Arc<impl Fn(&mut ReactorOf<S>) -> io::Result<S> + Send + Sync + 'static>,
     ) -> io::Result<Self> {
-        let seat = |mailbox| Seat {
+        let state = |mailbox| WorkerState {
             mailbox,
             connections: 0.into(),
             incoming: 0.into(),
             draining: false.into(),
         };
-        let team = (0..count).map(|_| Mailbox::new().map(seat)).collect::<io::Result<_>>()?;
-        let mut workers = Self { team, threads: Vec::new() };
+        let states = (0..count).map(|_| Mailbox::new().map(state)).collect::<io::Result<_>>()?;
+        let mut workers = Self { states, threads: Vec::new() };
         for index in 0..count {
-            let (team, build) = (Arc::clone(&workers.team), Arc::clone(&build));
+            let (states, build) = (Arc::clone(&workers.states), Arc::clone(&build));
             let (report, started) = mpsc::channel();
             let thread = std::thread::Builder::new().name(format!("worker-{index}"));
-            workers.threads.push(thread.spawn(move || match Loop::new(index, team, &*build) {
-                Ok(worker) => {
-                    drop((report, build));
-                    worker.run();
+            workers.threads.push(thread.spawn(move || {
+                match Loop::new(index, states, &*build) {
+                    Ok(worker) => {
+                        drop((report, build));
+                        worker.run();
+                    }
+                    Err(error) => drop(report.send(error)),
                 }
-                Err(error) => drop(report.send(error)),
             })?);
             if let Ok(error) = started.recv() {
                 return Err(error);
@@ -92,26 +76,30 @@ impl<S: Service> Workers<S> {
         Ok(workers)
     }
 
+    pub fn len(&self) -> usize {
+        self.states.len()
+    }
+
     /// Makes these the listeners of every worker, in place of any before. A listener closes when
     /// its last `Arc` goes.
     pub fn listen(&self, listeners: &[(Arc<Listener>, S::Tag)]) {
-        self.post(|| Letter::Listen(listeners.to_vec()));
+        self.post(|| Command::Listen(listeners.to_vec()));
     }
 
     /// Sends each worker a message.
     pub fn broadcast(&self, mut message: impl FnMut() -> S::Message) {
-        self.post(|| Letter::Message(message()));
+        self.post(|| Command::Message(message()));
     }
 
     /// Stops accepting and waits for the open connections to end, for `timeout` at most or until
     /// a second stop signal. The services are then dropped. Drop your own listeners first, or new
     /// clients will queue on them.
     pub fn drain(self, timeout: Duration, signals: &mut Signals) {
-        self.post(|| Letter::Drain);
+        self.post(|| Command::Drain);
         let start = Instant::now();
         loop {
-            let accepting = self.team.iter().any(|seat| !seat.draining.load(Acquire));
-            let open: usize = self.team.iter().map(Seat::open).sum();
+            let accepting = self.states.iter().any(|state| !state.draining.load(Acquire));
+            let open: usize = self.states.iter().map(WorkerState::open).sum();
             if !accepting && open == 0 {
                 return;
             }
@@ -122,14 +110,14 @@ impl<S: Service> Workers<S> {
         }
     }
 
-    fn post(&self, mut letter: impl FnMut() -> Letter<S>) {
-        self.team.iter().for_each(|seat| seat.mailbox.post(letter()));
+    fn post(&self, mut command: impl FnMut() -> Command<S::Message, S::Tag>) {
+        self.states.iter().for_each(|state| state.mailbox.post(command()));
     }
 }
 
 impl<S: Service> Drop for Workers<S> {
     fn drop(&mut self) {
-        self.post(|| Letter::Stop);
+        self.post(|| Command::Stop);
         for thread in self.threads.drain(..) {
             // A panic has printed itself already.
             let _ = thread.join();

@@ -6,8 +6,6 @@
 
 mod checkpoint;
 mod chunk;
-mod contents;
-mod copies;
 mod file;
 mod generation;
 mod listing;
@@ -16,7 +14,6 @@ mod names;
 mod packed;
 mod paths;
 mod progress;
-mod recover;
 mod siblings;
 mod source;
 mod watch;

@@ -8,13 +8,13 @@ mod packets;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
 use pagepass::relay::Chunk;
 
 use super::End;
 use crate::base::failure::{Failure, reason, say};
+use crate::daemon::batch::{BatchWriter, Output};
 use files::Files;
 pub use files::Rotation;
 pub use packets::Flow;
@@ -28,14 +28,8 @@ const BACKLOG: u64 = 32 << 20;
 /// How long an exit waits for a disk or a reader that has stopped.
 const PATIENCE: Duration = Duration::from_secs(5);
 
-enum Message {
-    Blocks(Vec<u8>),
-    Finish(Sender<()>),
-}
-
 #[derive(Default)]
 struct Counts {
-    backlog: AtomicU64,
     written: AtomicU64,
     dropped: AtomicU64,
 }
@@ -43,7 +37,7 @@ struct Counts {
 /// A handle to the capture's thread.
 #[derive(Clone)]
 pub struct Capture {
-    messages: Sender<Message>,
+    batches: BatchWriter,
     counts: Arc<Counts>,
 }
 
@@ -54,13 +48,9 @@ impl Capture {
             Failure::cannot(format_args!("capture to {name}"), error)
                 .remedy("name a file in a writable folder that has space")
         })?;
-        let (messages, inbox) = mpsc::channel();
-        let capture = Self { messages, counts: Arc::default() };
-        let counts = Arc::clone(&capture.counts);
-        let thread = std::thread::Builder::new().name("capture".into());
-        let started = thread.spawn(move || write_all(&inbox, files, &counts, &name));
-        started.map_err(|error| Failure::cannot("start a thread", error))?;
-        Ok(capture)
+        let counts = Arc::default();
+        let output = CaptureFiles { files, name, counts: Arc::clone(&counts), has_failed: false };
+        Ok(Self { batches: BatchWriter::start("capture", Arc::default(), output)?, counts })
     }
 
     pub fn recorder(&self) -> Recorder {
@@ -74,30 +64,28 @@ impl Capture {
 
     /// Waits until what the recorders have flushed is written.
     pub fn finish(&self) {
-        let (done, wait) = mpsc::channel();
-        let _ = self.messages.send(Message::Finish(done));
-        let _ = wait.recv_timeout(PATIENCE);
+        self.batches.finish(PATIENCE);
     }
 }
 
-fn write_all(inbox: &Receiver<Message>, mut files: Files, counts: &Counts, name: &str) {
-    let mut has_failed = false;
-    for message in inbox {
-        match message {
-            Message::Blocks(batch) => {
-                let mut rest = &batch[..];
-                if let Err(error) = files.write(&mut rest)
-                    && !std::mem::replace(&mut has_failed, true)
-                {
-                    say(format_args!("cannot write {name}: {}; packets are lost", reason(&error)));
-                }
-                let dropped = block_lengths(rest).count() as u64;
-                counts.dropped.fetch_add(dropped, Relaxed);
-                counts.written.fetch_add(block_lengths(&batch).count() as u64 - dropped, Relaxed);
-                counts.backlog.fetch_sub(batch.capacity() as u64, Relaxed);
-            }
-            Message::Finish(done) => drop(done),
+struct CaptureFiles {
+    files: Files,
+    name: String,
+    counts: Arc<Counts>,
+    has_failed: bool,
+}
+
+impl Output for CaptureFiles {
+    fn write(&mut self, batch: &[u8]) {
+        let mut rest = batch;
+        if let Err(error) = self.files.write(&mut rest)
+            && !std::mem::replace(&mut self.has_failed, true)
+        {
+            say(format_args!("cannot write {}: {}; packets are lost", self.name, reason(&error)));
         }
+        let dropped = block_lengths(rest).count() as u64;
+        self.counts.dropped.fetch_add(dropped, Relaxed);
+        self.counts.written.fetch_add(block_lengths(batch).count() as u64 - dropped, Relaxed);
     }
 }
 
@@ -144,9 +132,7 @@ impl Recorder {
 
     pub fn flush(&mut self) {
         if self.is_pending() {
-            let batch = std::mem::take(&mut self.batch);
-            self.capture.counts.backlog.fetch_add(batch.capacity() as u64, Relaxed);
-            let _ = self.capture.messages.send(Message::Blocks(batch));
+            self.capture.batches.send(&mut self.batch);
         }
     }
 
@@ -160,7 +146,7 @@ impl Recorder {
     }
 
     fn has_room(&self) -> bool {
-        self.capture.counts.backlog.load(Relaxed) < BACKLOG
+        self.capture.batches.waiting() < BACKLOG
     }
 }
 

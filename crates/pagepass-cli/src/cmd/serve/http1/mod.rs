@@ -13,8 +13,7 @@ use super::access_log::Note;
 use super::body::Queue;
 use super::context::{Context, Done};
 use super::deferred::{Answer, answer};
-use super::link::{Link, Wait};
-use super::protocol::Next;
+use super::downstream::{Downstream, Next, Wait};
 use super::response::Response;
 use super::stream::{Stream, report_cut};
 use super::upload::{BodyReader, Receiver};
@@ -84,9 +83,9 @@ impl Http1 {
         Self { state: State::Ready, backlog: false, pending_log: PendingLog::default(), held: None }
     }
 
-    pub fn wants_input(&self, link: &Link) -> bool {
+    pub fn wants_input(&self, client: &Downstream) -> bool {
         match &self.state {
-            State::Ready => !self.backlog && self.is_clear(link),
+            State::Ready => !self.backlog && self.is_clear(client),
             // Even while the answer waits: some clients read nothing until they have sent it all.
             State::Skipping(_) => true,
             State::Receiving(upload) => !upload.1.reads_socket(),
@@ -96,74 +95,77 @@ impl Http1 {
 
     pub fn drive(
         &mut self,
-        link: &mut Link,
+        client: &mut Downstream,
         input: &mut &[u8],
         context: &mut Context<'_>,
     ) -> io::Result<Next> {
-        self.consume(link, input, context);
-        let is_holding = self.keeps_holding(link, context);
+        self.consume(client, input, context);
+        let is_holding = self.keeps_holding(client, context);
         if !is_holding {
-            link.flush(context)?;
+            client.flush(context)?;
         }
-        self.pending_log.settle(link.sent, context);
-        if link.is_orphaned() && matches!(self.state, State::Streaming(_, Some(_))) {
+        self.pending_log.settle(client.sent, context);
+        if client.is_orphaned() && matches!(self.state, State::Streaming(_, Some(_))) {
             (self.state, self.backlog) = (State::Ready, true);
         }
         let wait = match &mut self.state {
-            State::Receiving(_) | State::Skipping(_) if link.at_end && link.is_flushed() => {
+            State::Receiving(_) | State::Skipping(_) if client.at_end && client.is_flushed() => {
                 return Ok(Next::Close);
             }
-            _ if !link.is_flushed() && !is_holding => Wait::Progress,
-            State::Ending(Next::Close) if !input.is_empty() || link.sent > CLOSE_AT_ONCE_UP_TO => {
+            _ if !client.is_flushed() && !is_holding => Wait::Progress,
+            State::Ending(Next::Close)
+                if !input.is_empty() || client.sent > CLOSE_AT_ONCE_UP_TO =>
+            {
                 return Ok(Next::Linger);
             }
             State::Ending(next) => return Ok(*next),
             State::Ready if self.backlog => {
-                context.reactor.again(link.token);
+                context.reactor.again(client.token);
                 Wait::Job
             }
-            State::Ready if link.at_end => return Ok(Next::Linger),
-            State::Ready if input.is_empty() && link.sent > 0 => Wait::Idle,
+            State::Ready if client.at_end => return Ok(Next::Linger),
+            State::Ready if input.is_empty() && client.sent > 0 => Wait::Idle,
             State::Ready | State::Skipping(_) => Wait::Head,
             State::Receiving(_) => Wait::Progress,
             State::Waiting(_) => Wait::Job,
             State::Streaming(_, stream) => {
-                if let Some(stream) = stream.take_if(|stream| link.is_ready_for(stream, context)) {
-                    context.produce(link.token, 0, *stream);
+                if let Some(stream) = stream.take_if(|stream| client.is_ready_for(stream, context))
+                {
+                    context.produce(client.token, 0, *stream);
                 }
                 if stream.is_some() { Wait::Progress } else { Wait::Job }
             }
         };
-        link.wait_for(wait, context.now());
+        client.wait_for(wait, context.now());
         Ok(Next::Stay)
     }
 
     /// Whether nothing waits to be sent.
-    fn is_clear(&self, link: &Link) -> bool {
-        link.queued() == self.held.as_ref().map_or(0, |held| held.len)
+    fn is_clear(&self, client: &Downstream) -> bool {
+        client.queued() == self.held.as_ref().map_or(0, |held| held.len)
     }
 
-    fn keeps_holding(&mut self, link: &Link, context: &mut Context<'_>) -> bool {
+    fn keeps_holding(&mut self, client: &Downstream, context: &mut Context<'_>) -> bool {
         let may_hold =
-            self.is_clear(link) && !link.at_end && !matches!(self.state, State::Ending(_));
+            self.is_clear(client) && !client.at_end && !matches!(self.state, State::Ending(_));
         let Some(held) = self.held.as_mut().filter(|held| held.len > 0) else { return false };
         let is_busy = matches!(self.state, State::Waiting(_));
         if !may_hold || held.len > HOLD_BYTES || !(is_busy || context.now() < held.until) {
             held.len = 0;
         } else if !is_busy {
-            context.reactor.wake_at(held.until, link.token);
+            context.reactor.wake_at(held.until, client.token);
         }
         held.len > 0
     }
 
-    fn consume(&mut self, link: &mut Link, input: &mut &[u8], context: &mut Context<'_>) {
+    fn consume(&mut self, client: &mut Downstream, input: &mut &[u8], context: &mut Context<'_>) {
         self.backlog = false;
         // A batch starts only on an empty queue, which bounds what one connection can hold.
-        let mut allowance = if self.is_clear(link) { BATCH } else { 0 };
+        let mut allowance = if self.is_clear(client) { BATCH } else { 0 };
         loop {
             match &mut self.state {
                 State::Ready if input.is_empty() => return,
-                State::Ready if allowance == 0 || link.queued() >= BATCH_BYTES => {
+                State::Ready if allowance == 0 || client.queued() >= BATCH_BYTES => {
                     return self.backlog = true;
                 }
                 State::Ready => match http1::parse(input, &mut http1::slots()) {
@@ -171,30 +173,36 @@ impl Http1 {
                     Ok(Some(head)) => {
                         *input = &input[head.len..];
                         allowance -= 1;
-                        self.begin(&head, input, link, context);
+                        self.begin(&head, input, client, context);
                     }
-                    Err(refusal) => self.refuse(refusal, link, context),
+                    Err(refusal) => self.refuse(refusal, client, context),
                 },
                 State::Skipping(body) => match body.skip(input) {
                     Ok(true) => self.state = State::Ready,
                     Ok(false) if body.at_least() <= SKIP_UP_TO => return,
                     _ => self.state = State::Ending(Next::Linger),
                 },
-                State::Receiving(_) => return self.receive(link, input, context),
+                State::Receiving(_) => return self.receive(client, input, context),
                 _ => return,
             }
         }
     }
 
-    fn begin(&mut self, head: &Head<'_>, rest: &[u8], link: &mut Link, context: &mut Context<'_>) {
+    fn begin(
+        &mut self,
+        head: &Head<'_>,
+        rest: &[u8],
+        client: &mut Downstream,
+        context: &mut Context<'_>,
+    ) {
         let body = (head.body != Framing::Length(0)).then(|| Box::new(BodyReader::new(head.body)));
         // Bad framing that is here already is refused rather than answered.
         if let Some(Err(refusal)) =
             body.as_ref().map(|_| BodyReader::new(head.body).skip(&mut { rest }))
         {
-            return self.refuse(refusal, link, context);
+            return self.refuse(refusal, client, context);
         }
-        let (answer, note) = answer(&head.request, link, 0, context);
+        let (answer, note) = answer(&head.request, client, 0, context);
         let exchange = Exchange {
             version: head.request.version,
             is_head: head.request.method == Method::Head,
@@ -205,14 +213,14 @@ impl Http1 {
             note,
         };
         match answer {
-            Answer::Ready => self.respond(exchange, link, context),
+            Answer::Ready => self.respond(exchange, client, context),
             Answer::Later => self.state = State::Waiting(Box::new(exchange)),
         }
     }
 
-    fn refuse(&mut self, refusal: Refusal, link: &mut Link, context: &mut Context<'_>) {
+    fn refuse(&mut self, refusal: Refusal, client: &mut Downstream, context: &mut Context<'_>) {
         let now = context.now();
-        let note = context.local.log.as_mut().map(|log| log.begin(None, link.peer, now));
+        let note = context.local.log.as_mut().map(|log| log.begin(None, client.peer, now));
         let exchange = Exchange {
             version: Version::Http11,
             is_head: false,
@@ -223,16 +231,21 @@ impl Http1 {
             note,
         };
         context.local.response = Response::explained(refusal.status, refusal.why);
-        self.respond(exchange, link, context);
+        self.respond(exchange, client, context);
         self.state = State::Ending(Next::Linger);
     }
 
     /// Queues the worker's current response.
-    fn respond(&mut self, mut exchange: Exchange, link: &mut Link, context: &mut Context<'_>) {
-        let sent = link.sent;
+    fn respond(
+        &mut self,
+        mut exchange: Exchange,
+        client: &mut Downstream,
+        context: &mut Context<'_>,
+    ) {
+        let sent = client.sent;
         let said_last =
-            !exchange.keep_alive && exchange.body.is_none() && link.transport.is_plain();
-        let queue = link.queue(context);
+            !exchange.keep_alive && exchange.body.is_none() && client.transport.is_plain();
+        let queue = client.queue(context);
         let local = &mut *context.local;
         let response = &mut local.response;
         // After a refusal instead of `100 Continue`, nobody knows whether the body will come.
@@ -259,9 +272,9 @@ impl Http1 {
     }
 
     /// Hands what there is of an upload's body to a job.
-    fn receive(&mut self, link: &mut Link, input: &mut &[u8], context: &mut Context<'_>) {
+    fn receive(&mut self, client: &mut Downstream, input: &mut &[u8], context: &mut Context<'_>) {
         let State::Receiving(upload) = &self.state else { return };
-        let from_socket = upload.1.reads_socket() && link.readable;
+        let from_socket = upload.1.reads_socket() && client.readable;
         if !from_socket && input.is_empty() && !upload.1.is_whole() {
             return;
         }
@@ -271,9 +284,9 @@ impl Http1 {
         let (exchange, mut receiver) = *upload;
         receiver.input.extend_from_slice(std::mem::take(input));
         // The job reads until EAGAIN, so any edge from now on is news.
-        link.readable &= !receiver.reads_socket();
+        client.readable &= !receiver.reads_socket();
         self.state = State::Waiting(Box::new(exchange));
-        context.on_upload(link.token, 0, move || {
+        context.on_upload(client.token, 0, move || {
             receiver.advance();
             Done::Received(receiver)
         });
@@ -281,7 +294,7 @@ impl Http1 {
 
     pub fn done(
         &mut self,
-        link: &mut Link,
+        client: &mut Downstream,
         done: Done,
         input: &mut Vec<u8>,
         context: &mut Context<'_>,
@@ -291,19 +304,19 @@ impl Http1 {
         match (std::mem::replace(&mut self.state, State::Ending(Next::Linger)), done) {
             (State::Waiting(exchange), Done::Response(response)) => {
                 context.local.response = response;
-                self.respond(*exchange, link, context);
+                self.respond(*exchange, client, context);
             }
             (State::Waiting(mut exchange), Done::Upload(upload)) => {
                 if std::mem::take(&mut exchange.expects_continue) {
-                    link.queue(context).push_bytes(b"HTTP/1.1 100 Continue\r\n\r\n");
+                    client.queue(context).push_bytes(b"HTTP/1.1 100 Continue\r\n\r\n");
                 }
                 let body =
                     exchange.body.take().map_or(BodyReader::new(Framing::Length(0)), |body| *body);
-                let receiver = Receiver::new(upload, body, &link.transport);
+                let receiver = Receiver::new(upload, body, &client.transport);
                 self.state = State::Receiving(Box::new((*exchange, Box::new(receiver))));
             }
             (State::Waiting(mut exchange), Done::Received(mut receiver)) => {
-                link.readable |= receiver.socket_may_hold_more();
+                client.readable |= receiver.socket_may_hold_more();
                 receiver.count(context.stats());
                 let Some(response) = receiver.response.take() else {
                     self.state = State::Receiving(Box::new((*exchange, receiver)));
@@ -313,12 +326,12 @@ impl Http1 {
                 exchange.keep_alive &= receiver.is_whole();
                 context.local.response = response;
                 let is_pipelined = || {
-                    !input.is_empty() || ioctl_fionread(&link.transport).is_ok_and(|len| len > 0)
+                    !input.is_empty() || ioctl_fionread(&client.transport).is_ok_and(|len| len > 0)
                 };
-                let holds = self.is_clear(link) && (self.held.is_some() || is_pipelined());
-                self.respond(*exchange, link, context);
+                let holds = self.is_clear(client) && (self.held.is_some() || is_pipelined());
+                self.respond(*exchange, client, context);
                 if holds {
-                    self.held = Some(Box::new(Held { len: link.queued(), until }));
+                    self.held = Some(Box::new(Held { len: client.queued(), until }));
                 }
                 if !receiver.is_whole() {
                     self.state = State::Ending(Next::Linger);
@@ -328,14 +341,14 @@ impl Http1 {
                 let is_chunked = exchange.is_open_ended && exchange.version == Version::Http11;
                 let (mut part, stream) = produced.inspect_err(|error| {
                     report_cut(error, context.stats());
-                    exchange.break_off(link);
+                    exchange.break_off(client);
                 })?;
-                push_part(&mut part, stream.is_none(), is_chunked, link.queue(context));
+                push_part(&mut part, stream.is_none(), is_chunked, client.queue(context));
                 context.return_queue(part);
                 self.state = match stream {
                     Some(stream) => State::Streaming(exchange, Some(Box::new(stream))),
                     None => {
-                        self.pending_log.end_stream(link.sent + link.queued());
+                        self.pending_log.end_stream(client.sent + client.queued());
                         exchange.afterwards()
                     }
                 };
@@ -345,38 +358,44 @@ impl Http1 {
         Ok(())
     }
 
-    pub fn time_out(&mut self, link: &mut Link, input: &[u8], context: &mut Context<'_>) -> bool {
+    pub fn time_out(
+        &mut self,
+        client: &mut Downstream,
+        input: &[u8],
+        context: &mut Context<'_>,
+    ) -> bool {
         let is_half_sent =
-            matches!(self.state, State::Ready) && link.wait == Wait::Head && !input.is_empty();
+            matches!(self.state, State::Ready) && client.wait == Wait::Head && !input.is_empty();
         if is_half_sent {
             self.refuse(
                 Refusal { status: Status::REQUEST_TIMEOUT, why: "the head came too slowly" },
-                link,
+                client,
                 context,
             );
         }
         is_half_sent
     }
 
-    pub fn abandon(&mut self, link: &Link, context: &mut Context<'_>) {
+    pub fn abandon(&mut self, client: &Downstream, context: &mut Context<'_>) {
         let unanswered = match &mut self.state {
             State::Waiting(exchange) => exchange.note.take(),
             State::Receiving(upload) => upload.0.note.take(),
             State::Streaming(exchange, _) => {
-                exchange.break_off(link);
+                exchange.break_off(client);
                 None
             }
             _ => None,
         };
-        self.pending_log.abandon(link.sent, unanswered, context);
+        self.pending_log.abandon(client.sent, unanswered, context);
     }
 }
 
 impl Exchange {
     /// Its body will not be finished. Where only a close ends the body, a reset must say so.
-    fn break_off(&self, link: &Link) {
+    fn break_off(&self, client: &Downstream) {
         if self.is_open_ended && self.version == Version::Http10 {
-            let _ = rustix::net::sockopt::set_socket_linger(&link.transport, Some(Duration::ZERO));
+            let _ =
+                rustix::net::sockopt::set_socket_linger(&client.transport, Some(Duration::ZERO));
         }
     }
 

@@ -14,7 +14,7 @@ use crate::cmd::serve::access_log::{CLIENT_LEFT, Note};
 use crate::cmd::serve::body::{Body, Queue};
 use crate::cmd::serve::context::{Context, Done};
 use crate::cmd::serve::deferred::{Answer, answer};
-use crate::cmd::serve::link::Link;
+use crate::cmd::serve::downstream::Downstream;
 use crate::cmd::serve::response::Response;
 use crate::cmd::serve::stream::report_cut;
 
@@ -50,14 +50,14 @@ impl Exchange {
     }
 
     /// Enters the exchange in the pending_log, once no more of it will be queued.
-    pub fn log(self, link: &Link, pending_log: &mut PendingLog) {
+    pub fn log(self, client: &Downstream, pending_log: &mut PendingLog) {
         if let Some(note) = self.note {
             pending_log.close(
                 self.stream,
                 note,
                 self.status,
                 self.framed,
-                link.sent + link.queued(),
+                client.sent + client.queued(),
             );
         }
     }
@@ -69,15 +69,15 @@ impl Http2 {
         stream: StreamId,
         has_body: bool,
         head: &Head,
-        link: &mut Link,
+        client: &mut Downstream,
         context: &mut Context<'_>,
     ) {
         let (method, (answer, note)) = head.with_request(|request| {
             let Some(refusal) = head.refusal() else {
-                return (request.method, answer(request, link, stream, context));
+                return (request.method, answer(request, client, stream, context));
             };
             let now = context.now();
-            let note = context.local.log.as_mut().map(|log| log.begin(None, link.peer, now));
+            let note = context.local.log.as_mut().map(|log| log.begin(None, client.peer, now));
             context.local.response = Response::explained(refusal.status, refusal.why);
             (request.method, (Answer::Ready, note))
         });
@@ -93,15 +93,15 @@ impl Http2 {
         };
         self.session.attach(stream, exchange);
         match answer {
-            Answer::Ready => self.respond(stream, link, context),
+            Answer::Ready => self.respond(stream, client, context),
             Answer::Later => self.jobs += 1,
         }
     }
 
     /// Sends the head of the worker's current response, and leaves its body with the stream.
-    fn respond(&mut self, stream: StreamId, link: &mut Link, context: &mut Context<'_>) {
+    fn respond(&mut self, stream: StreamId, client: &mut Downstream, context: &mut Context<'_>) {
         let Some(exchange) = self.session.state(stream) else { return };
-        let (now, queue) = (context.now(), link.queue(context));
+        let (now, queue) = (context.now(), client.queue(context));
         let local = &mut *context.local;
         let (status, response) = (local.response.status, &mut local.response);
         local.stats.count_response(status);
@@ -123,14 +123,14 @@ impl Http2 {
             }
         });
         if let Some(exchange) = ended {
-            self.end(exchange, link);
+            self.end(exchange, client);
         } else if needs_part {
             self.between_parts.push(stream);
         } else {
             let len = len.unwrap_or(0);
             self.session.offer(stream, len, true);
-            if len <= AT_ONCE && self.session.open_streams() == 1 && link.queued() < self.batch {
-                self.frame_bodies(len, link, context);
+            if len <= AT_ONCE && self.session.open_streams() == 1 && client.queued() < self.batch {
+                self.frame_bodies(len, client, context);
             }
         }
     }
@@ -138,7 +138,7 @@ impl Http2 {
     /// Takes the result of a job. Its stream may be gone.
     pub fn done(
         &mut self,
-        link: &mut Link,
+        client: &mut Downstream,
         stream: StreamId,
         done: Done,
         context: &mut Context<'_>,
@@ -148,9 +148,9 @@ impl Http2 {
         let outcome = match done {
             Done::Response(response) => {
                 context.local.response = response;
-                return self.respond(stream, link, context);
+                return self.respond(stream, client, context);
             }
-            Done::Upload(upload) => return self.resume_upload(stream, upload, link, context),
+            Done::Upload(upload) => return self.resume_upload(stream, upload, client, context),
             Done::Fetched(fetched) => fetched.map(|fetched| {
                 exchange.source.fetched(fetched);
                 None
@@ -164,7 +164,7 @@ impl Http2 {
         };
         let offer = match outcome {
             Ok(offer) => offer,
-            Err(error) => return self.cut(stream, &error, link, context),
+            Err(error) => return self.cut(stream, &error, client, context),
         };
         // A producer may make an empty part, and then no frame will ask for the next.
         if exchange.source.needs_part() {
@@ -177,16 +177,16 @@ impl Http2 {
     }
 
     /// Has the next part made for each stream that is ready for one.
-    pub(super) fn start_parts(&mut self, link: &mut Link, context: &mut Context<'_>) {
+    pub(super) fn start_parts(&mut self, client: &mut Downstream, context: &mut Context<'_>) {
         self.between_parts.retain(|&id| {
             let Some(exchange) = self.session.state(id) else { return false };
             let Some(stream) =
-                exchange.source.take_stream_if(|stream| link.is_ready_for(stream, context))
+                exchange.source.take_stream_if(|stream| client.is_ready_for(stream, context))
             else {
                 return true;
             };
             self.jobs += 1;
-            context.produce(link.token, id, stream);
+            context.produce(client.token, id, stream);
             false
         });
     }
@@ -196,18 +196,19 @@ impl Http2 {
         &mut self,
         stream: StreamId,
         error: &io::Error,
-        link: &mut Link,
+        client: &mut Downstream,
         context: &mut Context<'_>,
     ) {
         report_cut(error, context.stats());
         let code = ErrorCode::Internal;
-        if let Some(exchange) = write(link, context, |out| self.session.reset(stream, code, out)) {
-            self.end(exchange, link);
+        if let Some(exchange) = write(client, context, |out| self.session.reset(stream, code, out))
+        {
+            self.end(exchange, client);
         }
     }
 
-    pub(super) fn end(&mut self, exchange: Exchange, link: &Link) {
-        exchange.log(link, &mut self.pending_log);
+    pub(super) fn end(&mut self, exchange: Exchange, client: &Downstream) {
+        exchange.log(client, &mut self.pending_log);
     }
 }
 

@@ -17,8 +17,7 @@ use std::time::{Duration, Instant};
 use pagepass_http::http2::{Connection, Event, Head, Spare, StreamId};
 
 use super::context::{Context, Done};
-use super::link::{Link, Wait};
-use super::protocol::Next;
+use super::downstream::{Downstream, Next, Wait};
 use super::settings::Settings;
 use exchange::Exchange;
 use pending_log::PendingLog;
@@ -50,7 +49,7 @@ pub struct Http2 {
     settings: Weak<Settings>,
     /// When the first GOAWAY was queued.
     draining: Option<Instant>,
-    /// When a request or a body last moved. Unlike the link's clock, a PING does not restart it.
+    /// When a request or a body last moved. Unlike the connection's clock, a PING does not restart it.
     progress: Instant,
     /// The place in the connection's bytes where the last frame of a body ends.
     body_end: u64,
@@ -63,11 +62,11 @@ pub struct Http2 {
 }
 
 impl Http2 {
-    pub fn new(link: &mut Link, context: &mut Context<'_>) -> Self {
-        wire::tune(&link.transport);
+    pub fn new(client: &mut Downstream, context: &mut Context<'_>) -> Self {
+        wire::tune(&client.transport);
         let now = context.now();
         Self {
-            session: write(link, context, |out| Connection::new(now, out)),
+            session: write(client, context, |out| Connection::new(now, out)),
             pending_log: PendingLog::default(),
             settings: Arc::downgrade(&context.local.settings),
             draining: None,
@@ -86,35 +85,35 @@ impl Http2 {
 
     pub fn drive(
         &mut self,
-        link: &mut Link,
+        client: &mut Downstream,
         input: &mut &[u8],
         context: &mut Context<'_>,
     ) -> io::Result<Next> {
-        // The link's clock moves on while the client acknowledges what is in the socket.
-        self.progress = self.progress.max(link.since);
+        // The connection's clock moves on while the client acknowledges what is in the socket.
+        self.progress = self.progress.max(client.since);
         SHARED.with_borrow_mut(|(head, spare)| {
             self.session.borrow_room(spare);
-            self.drain_if_due(link, context);
-            let outcome = match self.consume(link, input, head, context) {
-                Ok(()) => self.send(link, context).map(|more| self.settle(more, link, context)),
-                Err(()) => self.fail(link, context),
+            self.drain_if_due(client, context);
+            let outcome = match self.consume(client, input, head, context) {
+                Ok(()) => self.send(client, context).map(|more| self.settle(more, client, context)),
+                Err(()) => self.fail(client, context),
             };
             self.session.return_room(spare);
             outcome
         })
     }
 
-    fn drain_if_due(&mut self, link: &mut Link, context: &mut Context<'_>) {
+    fn drain_if_due(&mut self, client: &mut Downstream, context: &mut Context<'_>) {
         let (now, local) = (context.now(), &context.local);
         let is_due = local.draining || self.settings.as_ptr() != Arc::as_ptr(&local.settings);
         match self.draining {
             None if is_due => {
                 (self.draining, self.progress) = (Some(now), now);
-                context.reactor.wake_at(now + GOAWAY_PATIENCE, link.token);
-                write(link, context, |out| self.session.drain(out));
+                context.reactor.wake_at(now + GOAWAY_PATIENCE, client.token);
+                write(client, context, |out| self.session.drain(out));
             }
             Some(since) if now - since >= GOAWAY_PATIENCE => {
-                write(link, context, |out| self.session.close(out));
+                write(client, context, |out| self.session.close(out));
             }
             _ => {}
         }
@@ -123,73 +122,78 @@ impl Http2 {
     /// Fails if the client broke the protocol or a limit. The GOAWAY that says so is queued.
     fn consume(
         &mut self,
-        link: &mut Link,
+        client: &mut Downstream,
         input: &mut &[u8],
         head: &mut Head,
         context: &mut Context<'_>,
     ) -> Result<(), ()> {
         let (now, mut has_uploads) = (context.now(), false);
         loop {
-            self.backlog = self.is_congested(link);
+            self.backlog = self.is_congested(client);
             if self.backlog || input.is_empty() {
                 break;
             }
-            let event = write(link, context, |out| self.session.receive(input, head, now, out));
+            let event = write(client, context, |out| self.session.receive(input, head, now, out));
             match event.map_err(drop)? {
                 None => break,
                 Some(Event::Request { stream, has_body }) => {
-                    self.begin(stream, has_body, head, link, context);
+                    self.begin(stream, has_body, head, client, context);
                 }
                 Some(Event::Body { stream, bytes, last }) => {
-                    has_uploads |= self.take_body(stream, bytes, last, link, context);
+                    has_uploads |= self.take_body(stream, bytes, last, client, context);
                 }
-                Some(Event::Reset(exchange)) => self.end(exchange, link),
+                Some(Event::Reset(exchange)) => self.end(exchange, client),
             }
             self.progress = now;
         }
         if has_uploads {
-            self.start_writes(link, context);
+            self.start_writes(client, context);
         }
         Ok(())
     }
 
-    fn is_congested(&self, link: &Link) -> bool {
-        link.queued() > QUEUE_LIMIT || self.jobs >= JOB_LIMIT
+    fn is_congested(&self, client: &Downstream) -> bool {
+        client.queued() > QUEUE_LIMIT || self.jobs >= JOB_LIMIT
     }
 
     /// Frames and sends, batch by batch. True if it stopped only to give others their turn.
-    fn send(&mut self, link: &mut Link, context: &mut Context<'_>) -> io::Result<bool> {
-        let start = link.sent;
+    fn send(&mut self, client: &mut Downstream, context: &mut Context<'_>) -> io::Result<bool> {
+        let start = client.sent;
         loop {
             // What is left of an earlier batch leaves with the next, if the socket has room.
-            let room = self.batch.saturating_sub(link.queued());
-            let is_full = room < self.batch / 4 || self.frame_bodies(room, link, context);
-            let before = link.sent;
-            link.flush_by(context, wire::send)?;
-            if link.sent > before && before < self.body_end {
+            let room = self.batch.saturating_sub(client.queued());
+            let is_full = room < self.batch / 4 || self.frame_bodies(room, client, context);
+            let before = client.sent;
+            client.flush_by(context, wire::send)?;
+            if client.sent > before && before < self.body_end {
                 self.progress = context.now();
             }
-            if !link.is_flushed() {
-                if link.sent > before {
+            if !client.is_flushed() {
+                if client.sent > before {
                     self.batch = (self.batch / 2).max(SMALLEST_BATCH);
                 }
                 return Ok(false);
-            } else if !is_full || link.is_orphaned() {
+            } else if !is_full || client.is_orphaned() {
                 return Ok(false);
             }
             self.batch = (self.batch + SMALLEST_BATCH).min(LARGEST_BATCH);
-            if link.sent - start >= BUDGET {
+            if client.sent - start >= BUDGET {
                 return Ok(true);
             }
         }
     }
 
     /// Cuts about `room` bytes of bodies into frames. True if more might have been ready.
-    fn frame_bodies(&mut self, room: u64, link: &mut Link, context: &mut Context<'_>) -> bool {
-        let end = link.queued() + room;
-        while link.queued() < end {
+    fn frame_bodies(
+        &mut self,
+        room: u64,
+        client: &mut Downstream,
+        context: &mut Context<'_>,
+    ) -> bool {
+        let end = client.queued() + room;
+        while client.queued() < end {
             // A run may overshoot by a frame, so that frames stay whole.
-            let wanted = (end - link.queued()) as usize;
+            let wanted = (end - client.queued()) as usize;
             let Some((mut run, exchange)) = self.session.schedule(usize::MAX) else { return false };
             run.truncate(wanted.next_multiple_of(run.max_payload()));
             let stream = run.stream();
@@ -198,50 +202,55 @@ impl Http2 {
                 Readiness::Cold(fetch) => {
                     self.session.pause(stream);
                     self.jobs += 1;
-                    context.on_disk(link.token, stream, move || Done::Fetched(fetch.run()));
+                    context.on_disk(client.token, stream, move || Done::Fetched(fetch.run()));
                     continue;
                 }
                 Readiness::Spoilt(error) => {
-                    self.cut(stream, &error, link, context);
+                    self.cut(stream, &error, client, context);
                     continue;
                 }
             }
             if exchange.is_logged() {
-                self.pending_log.note_run(run, link.sent + link.queued());
+                self.pending_log.note_run(run, client.sent + client.queued());
             }
-            exchange.frame(&run, link.queue(context));
+            exchange.frame(&run, client.queue(context));
             if exchange.source.needs_part() {
                 self.between_parts.push(stream);
             }
-            self.body_end = link.sent + link.queued();
-            if let Some(exchange) = write(link, context, |out| self.session.commit(run, out)) {
-                self.end(exchange, link);
+            self.body_end = client.sent + client.queued();
+            if let Some(exchange) = write(client, context, |out| self.session.commit(run, out)) {
+                self.end(exchange, client);
             }
         }
         true
     }
 
     /// Decides what the connection waits for.
-    fn settle(&mut self, has_more: bool, link: &mut Link, context: &mut Context<'_>) -> Next {
-        self.pending_log.settle(link.sent, context);
+    fn settle(
+        &mut self,
+        has_more: bool,
+        client: &mut Downstream,
+        context: &mut Context<'_>,
+    ) -> Next {
+        self.pending_log.settle(client.sent, context);
         // A client that reads what is in its own socket's buffer is making progress too.
-        let since = link.since;
-        self.start_parts(link, context);
-        if link.since != since {
-            self.progress = link.since;
+        let since = client.since;
+        self.start_parts(client, context);
+        if client.since != since {
+            self.progress = client.since;
         }
-        let (now, resumes) = (context.now(), self.backlog && !self.is_congested(link));
+        let (now, resumes) = (context.now(), self.backlog && !self.is_congested(client));
         let wait = if has_more || resumes {
-            context.reactor.again(link.token);
+            context.reactor.again(client.token);
             Wait::Job
-        } else if !link.is_flushed() {
-            link.wait_for(Wait::Progress, now);
+        } else if !client.is_flushed() {
+            client.wait_for(Wait::Progress, now);
             return Next::Stay;
         } else if self.session.is_finished() {
             return Next::Linger;
         } else if self.jobs > 0 {
             Wait::Job
-        } else if link.at_end && (self.between_parts.is_empty() || link.is_orphaned()) {
+        } else if client.at_end && (self.between_parts.is_empty() || client.is_orphaned()) {
             return Next::Linger;
         } else if !self.session.is_idle() {
             Wait::Progress
@@ -250,37 +259,41 @@ impl Http2 {
         } else {
             Wait::Idle
         };
-        (link.wait, link.since) = (wait, self.progress);
+        (client.wait, client.since) = (wait, self.progress);
         Next::Stay
     }
 
     /// A client that is at fault is not waited for: the GOAWAY leaves now or never.
-    fn fail(&mut self, link: &mut Link, context: &mut Context<'_>) -> io::Result<Next> {
-        link.flush_by(context, wire::send)?;
-        self.abandon(link, context);
-        Ok(if link.is_flushed() { Next::Linger } else { Next::Close })
+    fn fail(&mut self, client: &mut Downstream, context: &mut Context<'_>) -> io::Result<Next> {
+        client.flush_by(context, wire::send)?;
+        self.abandon(client, context);
+        Ok(if client.is_flushed() { Next::Linger } else { Next::Close })
     }
 
     /// An idle client is told which of its requests were seen, so that it can repeat any other.
-    pub fn time_out(&mut self, link: &mut Link, context: &mut Context<'_>) -> bool {
-        let is_idle = link.is_flushed() && self.session.is_idle() && !self.session.is_finished();
+    pub fn time_out(&mut self, client: &mut Downstream, context: &mut Context<'_>) -> bool {
+        let is_idle = client.is_flushed() && self.session.is_idle() && !self.session.is_finished();
         if is_idle {
-            write(link, context, |out| self.session.close(out));
+            write(client, context, |out| self.session.close(out));
         }
         is_idle
     }
 
-    pub fn abandon(&mut self, link: &Link, context: &mut Context<'_>) {
+    pub fn abandon(&mut self, client: &Downstream, context: &mut Context<'_>) {
         for exchange in self.session.abandon() {
-            exchange.log(link, &mut self.pending_log);
+            exchange.log(client, &mut self.pending_log);
         }
-        self.pending_log.abandon(link.sent, context);
+        self.pending_log.abandon(client.sent, context);
     }
 }
 
 /// Lets the session append frames to the connection's queue.
-fn write<T>(link: &mut Link, context: &mut Context<'_>, act: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+fn write<T>(
+    client: &mut Downstream,
+    context: &mut Context<'_>,
+    act: impl FnOnce(&mut Vec<u8>) -> T,
+) -> T {
     let mut result = None;
-    link.queue(context).push_with(|out| result = Some(act(out)));
+    client.queue(context).push_with(|out| result = Some(act(out)));
     result.expect("`push_with` calls its argument")
 }

@@ -6,7 +6,7 @@ use pagepass_http::http2::StreamId;
 
 use super::{Http2, write};
 use crate::cmd::serve::context::{Context, Done};
-use crate::cmd::serve::link::Link;
+use crate::cmd::serve::downstream::Downstream;
 use crate::cmd::serve::upload::Upload;
 
 pub struct RequestBody {
@@ -52,11 +52,11 @@ impl Http2 {
         stream: StreamId,
         bytes: &[u8],
         last: bool,
-        link: &mut Link,
+        client: &mut Downstream,
         context: &mut Context<'_>,
     ) -> bool {
         let Some(body) = self.request_body(stream) else {
-            write(link, context, |out| self.session.release(stream, bytes.len(), out));
+            write(client, context, |out| self.session.release(stream, bytes.len(), out));
             return false;
         };
         body.gathered.extend_from_slice(bytes);
@@ -69,29 +69,29 @@ impl Http2 {
         &mut self,
         stream: StreamId,
         upload: Box<Upload>,
-        link: &mut Link,
+        client: &mut Downstream,
         context: &mut Context<'_>,
     ) {
         let Some(body) = self.request_body(stream) else { return };
         body.upload = Some(upload);
         let written = std::mem::take(&mut body.writing);
         let expects_continue = std::mem::take(&mut body.expects_continue);
-        write(link, context, |out| {
+        write(client, context, |out| {
             if expects_continue {
                 self.session.respond(stream, Status::CONTINUE.0, false, out, |_| {});
             }
             self.session.release(stream, written, out);
         });
-        self.start_writes(link, context);
+        self.start_writes(client, context);
     }
 
-    pub(super) fn start_writes(&mut self, link: &Link, context: &mut Context<'_>) {
+    pub(super) fn start_writes(&mut self, client: &Downstream, context: &mut Context<'_>) {
         for exchange in self.session.states() {
             let Some(body) = &mut exchange.request_body else { continue };
             let Some(job) = body.next_job() else { continue };
             context.stats().received_copied.add(body.writing as u64);
             self.jobs += 1;
-            context.on_upload(link.token, exchange.stream, job);
+            context.on_upload(client.token, exchange.stream, job);
         }
     }
 

@@ -5,31 +5,22 @@ use std::path::{Path, PathBuf};
 
 use super::Options;
 use super::inherit::site_options;
-use crate::base::config::{self, Located, Place};
+use crate::base::config::{self, Layered, Located, Place};
 use crate::base::failure::Failure;
 use crate::net::Address;
 
-impl Options {
-    /// These flags over the file at `config`, if there is one.
-    pub fn over_file(&self, config: Option<&Path>) -> Result<Located<Self>, Failure> {
-        let mut merged = Located::flag("--", self.clone());
-        if let Some(config) = config {
-            let mut file: Located<Self> = config::load(config, "serve")?;
-            file.value.anchor(config);
-            // `--upload` does not open the reads that the file's password closes.
-            if file.is_private() {
-                merged.value.private.get_or_insert(true);
-            }
-            merged.value.inherit(&file);
-            (merged.value.hosts, merged.value.path) = (file.value.hosts, file.value.path);
-            (merged.value.site, merged.place) = (file.value.site, file.place);
-        } else if self.mount.is_empty() && self.vhost.is_empty() {
-            merged.value.root.get_or_insert(".".into());
+impl Layered for Options {
+    const TABLE: &str = "serve";
+
+    fn fill_from(&mut self, file: Self) {
+        // `--upload` does not open the reads that the file's password closes.
+        if file.is_private() {
+            self.private.get_or_insert(true);
         }
-        Ok(merged)
+        self.inherit(&file);
+        (self.hosts, self.path, self.site) = (file.hosts, file.path, file.site);
     }
 
-    /// Makes the paths written in the file at `config` start from its folder.
     fn anchor(&mut self, config: &Path) {
         let log =
             self.access_log.as_mut().filter(|path| !matches!(path.to_str(), Some("-" | "off")));
@@ -56,6 +47,17 @@ impl Options {
             pair.value = config::beside(config, Path::new(&pair.value)).to_string_lossy().into();
         }
         self.site.iter_mut().for_each(|site| site.value.anchor(config));
+    }
+}
+
+impl Options {
+    /// These flags over the file at `config`. With no file and no site, the root is `.`.
+    pub fn read(&self, config: Option<&Path>) -> Result<Located<Self>, Failure> {
+        let mut merged = self.over_file(config)?;
+        if config.is_none() && self.mount.is_empty() && self.vhost.is_empty() {
+            merged.value.root.get_or_insert(".".into());
+        }
+        Ok(merged)
     }
 
     /// Where the access log goes; `-` is stderr.

@@ -15,8 +15,8 @@ use std::process::{Child, Command, Stdio};
 use std::sync::{Mutex, PoisonError};
 
 use crate::base::failure::{Failure, reason};
+use crate::daemon::lifecycle::Account;
 use crate::daemon::reactor::Signals;
-use crate::daemon::user::Account;
 
 /// A request is its kind and a path or name. An answer is its kind and the bytes or the reason.
 const READ: u8 = 1;

@@ -17,6 +17,7 @@ use self::account::{Account, Setback};
 pub use self::challenges::Challenges;
 use self::store::{Progress, Store};
 use super::certificates::CertificateSources;
+use crate::base::backoff::Backoff;
 use crate::base::failure::{Failure, say};
 use crate::cmd::serve::options::Challenge;
 use crate::net::http::{Agent, Url};
@@ -24,7 +25,7 @@ use crate::net::http::{Agent, Url};
 /// The pause after a failure, which then grows fourfold. That stays within Let's Encrypt's five
 /// failed validations an hour.
 const FIRST_PAUSE: Duration = Duration::from_secs(15);
-const LONGEST_PAUSE: Duration = Duration::from_secs(4 * 3600);
+const BACKOFF: Backoff = Backoff::new(FIRST_PAUSE, Duration::from_secs(4 * 3600), 4);
 /// The longest `Retry-After` that is obeyed.
 const LONGEST_RETRY: Duration = Duration::from_secs(24 * 3600);
 /// The calendar is looked at this often, since a timer stands still while a machine is suspended.
@@ -86,24 +87,23 @@ pub fn start(
 
 impl Renewer {
     fn run(mut self, mut due: SystemTime, new_names: &Receiver<Vec<String>>) {
-        let (mut pause, mut paused_until) = (FIRST_PAUSE, UNIX_EPOCH);
+        let (mut pause, mut paused_until) = (BACKOFF, UNIX_EPOCH);
         loop {
             let has_new_contact = self.progress.email != self.authority.email;
             let wanted = if has_new_contact { UNIX_EPOCH } else { due };
             let next = wanted.max(paused_until).max(self.retry_at());
             let wait = next.duration_since(SystemTime::now()).unwrap_or_default();
             match new_names.recv_timeout(wait.min(LONGEST_SLEEP)) {
-                Ok(names) if names != self.names || pause > FIRST_PAUSE => {
-                    (self.names, pause, paused_until) = (names, FIRST_PAUSE, UNIX_EPOCH);
+                Ok(names) if names != self.names || pause.peek() > FIRST_PAUSE => {
+                    (self.names, pause, paused_until) = (names, BACKOFF, UNIX_EPOCH);
                     due = self.restore();
                 }
                 Err(RecvTimeoutError::Disconnected) => return,
                 _ if SystemTime::now() < next => {}
                 _ => match self.call(&mut due) {
-                    Ok(()) => pause = FIRST_PAUSE,
+                    Ok(()) => pause.reset(),
                     Err(setback) => {
-                        paused_until = SystemTime::now() + self.note(setback, due, pause);
-                        pause = (4 * pause).min(LONGEST_PAUSE);
+                        paused_until = SystemTime::now() + self.note(setback, due, pause.take());
                     }
                 },
             }

@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::account::{Account, Problem, Setback, encode};
 use super::challenges::Challenges;
+use crate::base::backoff::Backoff;
 
 /// How long the authority may take over one validation, or over signing.
 const PATIENCE: Duration = Duration::from_secs(180);
@@ -125,7 +126,8 @@ fn await_status<T: serde::de::DeserializeOwned>(
     url: &str,
     is_settled: impl Fn(&T) -> bool,
 ) -> Result<T, Setback> {
-    let (start, mut pause) = (Instant::now(), Duration::from_millis(250));
+    let start = Instant::now();
+    let mut pause = Backoff::new(Duration::from_millis(250), Duration::from_secs(8), 2);
     while start.elapsed() < PATIENCE {
         let answer = account.post(url, None)?;
         let resource = answer.json()?;
@@ -135,8 +137,7 @@ fn await_status<T: serde::de::DeserializeOwned>(
         if let Some(wait) = answer.retry_after.filter(|&wait| wait > PATIENCE) {
             return Err(Setback { wait: Some(wait), .."the authority needs more time".into() });
         }
-        sleep(answer.retry_after.unwrap_or_default().max(pause));
-        pause = (pause * 2).min(Duration::from_secs(8));
+        sleep(answer.retry_after.unwrap_or_default().max(pause.take()));
     }
     Err("the authority did not finish within three minutes".into())
 }

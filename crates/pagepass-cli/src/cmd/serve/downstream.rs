@@ -32,7 +32,17 @@ const CORKED_UNSENT: i32 = 128 << 10;
 /// A way to send up to a budget of bytes from a queue.
 type Way = fn(&mut Transport, &mut Queue, u64, &Local) -> Result<Progress, Error>;
 
-pub struct Link {
+/// What becomes of a connection after a turn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Next {
+    Stay,
+    /// All is sent. End our side, and wait for the client's: closing with input unread would reset
+    /// the connection and destroy what is still on its way.
+    Linger,
+    Close,
+}
+
+pub struct Downstream {
     pub transport: Transport,
     pub token: Token,
     /// From the socket or its PROXY header; `None` on a Unix socket.
@@ -88,7 +98,7 @@ enum Pause {
     Fetching,
 }
 
-impl Link {
+impl Downstream {
     pub fn new(
         transport: Transport,
         peer: Option<IpAddr>,
@@ -337,7 +347,7 @@ impl Link {
     }
 }
 
-impl Drop for Link {
+impl Drop for Downstream {
     fn drop(&mut self) {
         self.presence.iter().for_each(|presence| presence.note_closed());
     }

@@ -3,13 +3,13 @@
 use std::io;
 use std::sync::Arc;
 
-use super::copies::Search;
-use super::file::{Identity, LogFile, unless_shrunk};
-use super::mark::Mark;
-use super::packed::{self, Format};
-use super::siblings::Sibling;
-use super::source::PADDING;
+use super::Search;
 use crate::base::failure::{reason, say};
+use crate::cmd::follow::track::file::{Identity, LogFile, unless_shrunk};
+use crate::cmd::follow::track::mark::Mark;
+use crate::cmd::follow::track::packed::{self, Format};
+use crate::cmd::follow::track::siblings::Sibling;
+use crate::cmd::follow::track::source::PADDING;
 
 /// What a compressed file turned out to hold, so that it is not unpacked at every search.
 #[derive(Clone, Copy, Debug)]

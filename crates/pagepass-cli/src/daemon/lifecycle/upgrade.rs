@@ -6,13 +6,13 @@
 
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
+use std::ops::ControlFlow;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, poll};
 use rustix::net::{
     self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags,
@@ -20,7 +20,7 @@ use rustix::net::{
 use rustix::process::{Signal, geteuid, getpid, kill_process};
 
 use crate::base::failure::{Failure, reason, say};
-use crate::net::Listener;
+use crate::net::{AcceptThread, Listener, accept_each};
 
 /// It ends in the version of this exchange.
 const GREETING: &[u8] = b"pagepass upgrade 1\n";
@@ -102,36 +102,34 @@ fn receive(mut socket: UnixStream) -> io::Result<(Predecessor, Vec<Inherited>)> 
 
 /// The listeners that a successor would get. They are held weakly, so a drain still closes them.
 #[derive(Clone, Default)]
-pub struct Estate(Arc<Mutex<Vec<Item>>>);
+pub struct Handover(Arc<Mutex<Vec<Item>>>);
 
 type Item = (Weak<Listener>, bool);
 
-impl Estate {
+impl Handover {
     pub fn set<'a>(&self, listeners: impl Iterator<Item = (&'a Arc<Listener>, bool)>) {
         let weak = listeners.map(|(listener, activated)| (Arc::downgrade(listener), activated));
         *self.0.lock().unwrap_or_else(PoisonError::into_inner) = weak.collect();
     }
 
-    /// Waits on `door` for a successor, and once one is ready stops this process as SIGTERM does.
-    pub fn offer(&self, door: Arc<Listener>) -> Result<(), Failure> {
-        let estate = self.clone();
-        let waiting = std::thread::Builder::new().name("upgrade".into()).spawn(move || {
-            loop {
-                let _ = poll(&mut [PollFd::new(&door, PollFlags::IN)], None);
-                match door.accept().map(|(socket, _)| estate.hand_over(socket.into())) {
-                    Ok(Ok(())) => break,
-                    Ok(Err(error)) => say(format_args!(
-                        "a new server did not take over ({}); this one carries on",
-                        reason(&error)
-                    )),
-                    // Perhaps out of descriptors, with the socket still readable.
-                    Err(_) => std::thread::sleep(Duration::from_millis(100)),
+    /// Waits on `socket` for a successor, and once one is ready stops this process as SIGTERM does.
+    pub(super) fn offer(&self, socket: Arc<Listener>) -> Result<AcceptThread, Failure> {
+        let handover = self.clone();
+        accept_each("upgrade", socket, move |accepted| {
+            match accepted.map(|(socket, _)| handover.hand_over(socket.into())) {
+                Ok(Ok(())) => {
+                    say("a new server has taken over; draining");
+                    let _ = kill_process(getpid(), Signal::TERM);
+                    return ControlFlow::Break(());
                 }
+                Ok(Err(error)) => say(format_args!(
+                    "a new server did not take over ({}); this one carries on",
+                    reason(&error)
+                )),
+                Err(_) => {}
             }
-            say("a new server has taken over; draining");
-            let _ = kill_process(getpid(), Signal::TERM);
-        });
-        waiting.map(drop).map_err(|error| Failure::cannot("start a thread", error))
+            ControlFlow::Continue(())
+        })
     }
 
     fn hand_over(&self, mut socket: UnixStream) -> io::Result<()> {
@@ -139,7 +137,6 @@ impl Estate {
         if !caller.is_root() && caller != geteuid() {
             return Err(io::Error::other("it runs as another user"));
         }
-        socket.set_nonblocking(false)?;
         socket.set_read_timeout(Some(PATIENCE))?;
         socket.write_all(GREETING)?;
         let listeners = self.0.lock().unwrap_or_else(PoisonError::into_inner).clone();

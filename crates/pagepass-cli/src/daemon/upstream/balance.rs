@@ -6,9 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
 use super::backend::{Backend, Lease};
-use super::options::RouteOptions;
 use super::values::{Balance, Target};
-use crate::net::Endpoint;
 
 pub struct Balancer {
     balance: Balance,
@@ -36,20 +34,24 @@ pub enum Choice {
 }
 
 impl Balancer {
-    pub fn new(options: &RouteOptions, backend: impl Fn(&Endpoint) -> Arc<Backend>) -> Self {
+    /// A backend that `former` had keeps its state. With `is_checked`, health checks count.
+    pub fn new(
+        primaries: &[Target],
+        backups: &[Target],
+        balance: Balance,
+        is_checked: bool,
+        former: Option<&Self>,
+    ) -> Self {
         let member = |target: &Target, is_backup| {
-            let backend = backend(&target.endpoint);
+            let mut known = former.into_iter().flat_map(Self::backends);
+            let known = known.find(|backend| backend.endpoint == target.endpoint);
+            let backend = known.cloned().unwrap_or_else(|| Backend::new(target.endpoint.clone()));
             let seed = hash(0, backend.label.as_bytes());
             Member { backend, weight: target.weight.get(), max: target.max.get(), is_backup, seed }
         };
-        let mut members: Vec<_> = options.to.iter().map(|target| member(target, false)).collect();
-        members.extend(options.backup.iter().map(|target| member(target, true)));
-        Self {
-            balance: options.balance.unwrap_or_default(),
-            is_checked: options.health.is_some(),
-            credits: Mutex::new(vec![0; members.len()]),
-            members,
-        }
+        let mut members: Vec<_> = primaries.iter().map(|target| member(target, false)).collect();
+        members.extend(backups.iter().map(|target| member(target, true)));
+        Self { balance, is_checked, credits: Mutex::new(vec![0; members.len()]), members }
     }
 
     pub fn backends(&self) -> impl Iterator<Item = &Arc<Backend>> {
@@ -134,9 +136,8 @@ mod tests {
     use super::*;
 
     fn spread(targets: &[&str]) -> Vec<String> {
-        let to = targets.iter().map(|target| target.parse().unwrap()).collect();
-        let options = RouteOptions { to, balance: Some(Balance::SourceHash), ..Default::default() };
-        let balancer = Balancer::new(&options, |endpoint| Backend::new(endpoint.clone()));
+        let to: Vec<_> = targets.iter().map(|target| target.parse().unwrap()).collect();
+        let balancer = Balancer::new(&to, &[], Balance::SourceHash, false, None);
         let choose = |client: u32| match balancer.choose(
             Some(client.to_be_bytes().into()),
             &[],

@@ -1,17 +1,20 @@
 //! Finds the files into which rotation may have put a log's bytes.
 
+mod contents;
+
 use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::contents::peek;
-use super::file::{self, Identity, LogFile};
-use super::generation::Generation;
-use super::mark::Mark;
-use super::names::{self, Stamp};
-use super::siblings::{self, Sibling};
-use super::source::{Finished, Source, Surroundings};
+pub use self::contents::Unpacked;
+use self::contents::peek;
+use crate::cmd::follow::track::file::{self, Identity, LogFile};
+use crate::cmd::follow::track::generation::Generation;
+use crate::cmd::follow::track::mark::Mark;
+use crate::cmd::follow::track::names::{self, Stamp};
+use crate::cmd::follow::track::siblings::{self, Sibling};
+use crate::cmd::follow::track::source::{Finished, Source, Surroundings};
 
 /// How much older than the last write to a log its copy can be: writes go on while it is synced.
 const COPY_NANOS: u64 = 60_000_000_000;

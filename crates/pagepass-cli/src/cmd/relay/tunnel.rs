@@ -13,14 +13,14 @@ use rustix::io::Errno;
 
 use super::End;
 use super::capture::Flow;
-use super::connection::Client;
-use super::dial::Upstream;
+use super::client::Client;
+use super::context::{Context, Local};
 use super::ending::{Ending, Reason};
 use super::plan::Route;
-use super::socket::{self, Socket};
 use super::values::ProxyVersion;
-use super::worker::{Tools, Turn};
 use crate::daemon::reactor::Token;
+use crate::daemon::socket::{self, Socket};
+use crate::daemon::upstream::Connected;
 
 /// Read from one peer per turn: a pipeful, so a bulk stream holds a small message up only briefly.
 const BUDGET: u64 = 256 << 10;
@@ -28,8 +28,8 @@ const BUDGET: u64 = 256 << 10;
 const FIRST_LOOK: Duration = Duration::from_millis(1);
 const RAREST_LOOK: Duration = Duration::from_millis(200);
 
-pub struct Link {
-    pub upstream: Upstream,
+pub struct Tunnel {
+    pub upstream: Connected,
     /// By the end that they read from.
     pumps: [Pump; 2],
     ended: [bool; 2],
@@ -56,39 +56,39 @@ struct Taps {
 }
 
 impl Taps {
-    fn show(&mut self, from: End, chunk: &mut Chunk<'_>, turn: &mut Turn<'_>) {
+    fn show(&mut self, from: End, chunk: &mut Chunk<'_>, turn: &mut Context<'_>) {
         let follows_reply = std::mem::replace(&mut self.has_reply, from == End::Backend);
         if let (End::Client, Some(token)) = (from, self.mirror)
-            && !turn.tools.mirrors.send(turn.reactor, token, chunk, follows_reply)
+            && !turn.local.mirrors.send(turn.reactor, token, chunk, follows_reply)
         {
             self.mirror = None;
         }
-        if let (Some(flow), Some(recorder)) = (&mut self.flow, &mut turn.tools.recorder) {
+        if let (Some(flow), Some(recorder)) = (&mut self.flow, &mut turn.local.recorder) {
             recorder.data(flow, from, chunk);
         }
     }
 }
 
-impl Link {
+impl Tunnel {
     pub fn new(
         client: &mut Client,
-        upstream: Upstream,
+        upstream: Connected,
         route: &Arc<Route>,
-        turn: &mut Turn<'_>,
+        turn: &mut Context<'_>,
     ) -> Self {
         let destination = || client.destination.or_else(|| client.socket.local_address());
         let addresses = route
             .send_proxy
             .and_then(|_| Some(Addresses { source: client.address?, destination: destination()? }));
         let header = ProxyVersion::header(route.send_proxy, addresses);
-        let flow = turn.tools.recorder.as_mut().map(|recorder| {
+        let flow = turn.local.recorder.as_mut().map(|recorder| {
             let mut flow =
                 Box::new(Flow::new(client.address, upstream.address.or_else(destination)));
             recorder.open(&mut flow);
             flow
         });
         let mirror =
-            turn.tools.mirrors.open(turn.reactor, route, &header, turn.tools.plan.descriptors);
+            turn.local.mirrors.open(turn.reactor, route, &header, turn.local.plan.descriptors);
         let (mut taps, early) =
             (Taps { mirror, has_reply: false, flow }, std::mem::take(&mut client.early));
         if !early.is_empty() {
@@ -125,7 +125,7 @@ impl Link {
         &mut self,
         client: &mut Socket,
         route: &Route,
-        turn: &mut Turn<'_>,
+        turn: &mut Context<'_>,
     ) -> Result<(), Ending> {
         let mut has_more = false;
         for from in End::BOTH {
@@ -152,7 +152,7 @@ impl Link {
     }
 
     /// Moves bytes from one end. Returns whether the budget ran out first.
-    fn flow(&mut self, from: End, client: &mut Socket, turn: &mut Turn<'_>) -> bool {
+    fn flow(&mut self, from: End, client: &mut Socket, turn: &mut Context<'_>) -> bool {
         let (source, sink) = from.first_of(client, &mut self.upstream.socket);
         let pump = &mut self.pumps[from];
         let is_ready = if pump.pending() > 0 { sink.writable } else { source.readable };
@@ -185,13 +185,13 @@ impl Link {
         false
     }
 
-    fn note_end_of_stream(&mut self, from: End, turn: &mut Turn<'_>) {
+    fn note_end_of_stream(&mut self, from: End, turn: &mut Context<'_>) {
         self.last_progress = turn.now();
         self.ending.get_or_insert(Ending::of(from, None));
         if let Some(token) = self.taps.mirror.take_if(|_| from == End::Client) {
-            turn.tools.mirrors.finish(turn.reactor, token);
+            turn.local.mirrors.finish(turn.reactor, token);
         }
-        if let (Some(flow), Some(recorder)) = (&mut self.taps.flow, &mut turn.tools.recorder) {
+        if let (Some(flow), Some(recorder)) = (&mut self.taps.flow, &mut turn.local.recorder) {
             recorder.finish(flow, from);
         }
     }
@@ -202,7 +202,7 @@ impl Link {
         &mut self,
         failed: End,
         client: &mut Socket,
-        turn: &mut Turn<'_>,
+        turn: &mut Context<'_>,
     ) -> Result<bool, Ending> {
         let (broken, other) = failed.first_of(client, &mut self.upstream.socket);
         let ending = match self.ending {
@@ -248,12 +248,12 @@ impl Link {
     }
 
     /// Passes an unclean ending on to the backend, the mirror and the capture.
-    pub fn abort(&mut self, ending: Ending, tools: &mut Tools) {
+    pub fn abort(&mut self, ending: Ending, local: &mut Local) {
         self.upstream.socket.reset_on_close();
         if let Some(token) = self.taps.mirror {
-            tools.mirrors.abort(token);
+            local.mirrors.abort(token);
         }
-        if let (Some(flow), Some(recorder)) = (&mut self.taps.flow, &mut tools.recorder) {
+        if let (Some(flow), Some(recorder)) = (&mut self.taps.flow, &mut local.recorder) {
             recorder.reset(flow, ending.by.unwrap_or(End::Backend));
         }
     }

@@ -4,6 +4,9 @@
 //! a rotation is handled the same way whether it was watched, missed, or took place while no
 //! follower ran.
 
+mod copies;
+mod recover;
+
 use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -12,8 +15,7 @@ use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 
-use super::contents::Unpacked;
-use super::copies;
+use self::copies::Unpacked;
 use super::file::{self, Identity, Key, LogFile};
 use super::generation::{Content, Generation};
 use super::listing::Listings;

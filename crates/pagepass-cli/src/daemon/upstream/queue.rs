@@ -7,15 +7,11 @@ use std::collections::VecDeque;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::worker::{Message, Worker};
-use crate::daemon::reactor::{Mailbox, Reactor, Token};
-
-/// A worker's number, and a connection of that worker.
-type Id = (usize, Token);
+use crate::daemon::reactor::Waker;
 
 #[derive(Default)]
 pub struct Queue {
-    line: Mutex<VecDeque<(Id, Mailbox<Worker>)>>,
+    line: Mutex<VecDeque<Waker>>,
     /// The line's length, so that an empty one costs no lock.
     len: AtomicUsize,
 }
@@ -26,30 +22,25 @@ impl Queue {
     }
 
     /// `None` if `limit` wait already. Try for a slot again after joining: one may have come free.
-    pub fn join(
-        self: &Arc<Self>,
-        reactor: &Reactor<Worker>,
-        token: Token,
-        limit: usize,
-    ) -> Option<Ticket> {
-        let (mut line, id) = (self.lock(), (reactor.index(), token));
+    pub fn join(self: &Arc<Self>, waker: Waker, limit: usize) -> Option<Ticket> {
+        let mut line = self.lock();
         if line.len() >= limit {
             return None;
         }
-        line.push_back((id, reactor.mailbox()));
+        line.push_back(Arc::clone(&waker));
         self.len.store(line.len(), SeqCst);
-        Some(Ticket { queue: Arc::clone(self), id })
+        Some(Ticket { queue: Arc::clone(self), waker })
     }
 
     pub fn wake_first(&self) {
         if self.len() > 0
-            && let Some(((_, token), mailbox)) = self.lock().front()
+            && let Some(wake) = self.lock().front()
         {
-            mailbox.send(Message::Wake(*token));
+            wake();
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, VecDeque<(Id, Mailbox<Worker>)>> {
+    fn lock(&self) -> MutexGuard<'_, VecDeque<Waker>> {
         self.line.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -57,19 +48,19 @@ impl Queue {
 /// A place in line, given up on drop.
 pub struct Ticket {
     queue: Arc<Queue>,
-    id: Id,
+    waker: Waker,
 }
 
 impl Ticket {
     pub fn is_first(&self) -> bool {
-        self.queue.lock().front().is_some_and(|(id, _)| *id == self.id)
+        self.queue.lock().front().is_some_and(|waker| Arc::ptr_eq(waker, &self.waker))
     }
 }
 
 impl Drop for Ticket {
     fn drop(&mut self) {
         let mut line = self.queue.lock();
-        let position = line.iter().position(|(id, _)| *id == self.id);
+        let position = line.iter().position(|waker| Arc::ptr_eq(waker, &self.waker));
         position.and_then(|position| line.remove(position));
         self.queue.len.store(line.len(), SeqCst);
         drop(line);

@@ -13,12 +13,9 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{SocketAddrAny, sockopt};
 
-use super::backend::Backend;
-use super::options::RouteOptions;
-use super::plan::{Route, period};
-use super::socket;
-use super::values::{Health, ProxyVersion};
+use super::{Backend, Health, Upstream};
 use crate::base::failure::{Failure, reason, say};
+use crate::daemon::socket;
 use crate::net::Endpoint;
 
 /// A name that has never resolved is tried at least this often.
@@ -29,60 +26,51 @@ pub struct Watch {
     _stop: Sender<()>,
 }
 
-/// Looks up the names of a route that have no address yet. One that fails is only a warning: its
-/// host may come up later.
-pub fn resolve(route: &Route) {
-    let mirror = route.mirror.iter().map(|mirror| &mirror.to);
-    for backend in route.backends().chain(mirror).filter(|backend| backend.addresses().is_empty()) {
-        if let Err(error) = backend.resolve() {
-            say(Failure::cannot(format_args!("resolve {}", backend.label), error)
-                .remedy("check the name; it is looked up again while the relay runs"));
-        }
-    }
+/// What a [`Watch`] does, and how often.
+#[derive(Clone)]
+pub struct Checks {
+    pub resolve_interval: Duration,
+    pub health: Option<Health>,
+    pub health_interval: Duration,
+    /// The checks in a row that take a backend down or bring it back.
+    pub threshold: u32,
+    /// Sent before each check, such as a PROXY header.
+    pub preamble: Vec<u8>,
 }
 
-/// Starts the threads that `route` needs.
-pub fn start(route: &Arc<Route>, options: &RouteOptions) -> Result<Vec<Watch>, Failure> {
-    let backends = route.backends().map(|backend| (backend, options.health.clone()));
-    let mut watches = Vec::new();
-    for (backend, health) in backends.chain(route.mirror.iter().map(|mirror| (&mirror.to, None))) {
+impl Watch {
+    /// `None` if `backend` has neither a name nor a health check.
+    pub fn start(
+        upstream: &Arc<Upstream>,
+        backend: &Arc<Backend>,
+        checks: Checks,
+    ) -> Result<Option<Self>, Failure> {
         let is_name = matches!(&backend.endpoint, Endpoint::Tcp { host, .. } if host.parse::<IpAddr>().is_err());
-        if !is_name && health.is_none() {
-            continue;
+        if !is_name && checks.health.is_none() {
+            return Ok(None);
         }
-        let watcher = Watcher {
-            route: Arc::clone(route),
-            backend: Arc::clone(backend),
-            resolve_interval: is_name.then(|| period(options.resolve_interval, 10)),
-            health,
-            health_interval: period(options.health_interval, 2),
-            threshold: options.health_threshold.map_or(2, Into::into),
-            dissent: 0,
-        };
+        let (upstream, backend) = (Arc::clone(upstream), Arc::clone(backend));
+        let watcher = Watcher { upstream, backend, checks, is_name, dissent: 0 };
         let (stop, stopped) = mpsc::channel();
         let thread = std::thread::Builder::new().name("watch".into());
-        thread
-            .spawn(move || watcher.run(&stopped))
-            .map_err(|e| Failure::cannot("start a thread", e))?;
-        watches.push(Watch { _stop: stop });
+        let started = thread.spawn(move || watcher.run(&stopped));
+        started.map_err(|error| Failure::cannot("start a thread", error))?;
+        Ok(Some(Self { _stop: stop }))
     }
-    Ok(watches)
 }
 
 struct Watcher {
-    route: Arc<Route>,
+    upstream: Arc<Upstream>,
     backend: Arc<Backend>,
-    resolve_interval: Option<Duration>,
-    health: Option<Health>,
-    health_interval: Duration,
-    threshold: u32,
+    checks: Checks,
+    is_name: bool,
     /// Checks in a row that contradict the backend's state.
     dissent: u32,
 }
 
 impl Watcher {
     fn run(mut self, stopped: &Receiver<()>) {
-        let mut next_check = self.health.as_ref().map(|_| Instant::now());
+        let mut next_check = self.checks.health.as_ref().map(|_| Instant::now());
         let mut next_lookup = self.next_lookup();
         while let Some(next) = next_check.into_iter().chain(next_lookup).min() {
             let pause = next.saturating_duration_since(Instant::now());
@@ -95,7 +83,7 @@ impl Watcher {
                 next_lookup = self.next_lookup();
             } else {
                 self.judge(self.check());
-                next_check = Some(Instant::now() + self.health_interval);
+                next_check = Some(Instant::now() + self.checks.health_interval);
             }
         }
     }
@@ -103,7 +91,7 @@ impl Watcher {
     fn next_lookup(&self) -> Option<Instant> {
         let longest =
             if self.backend.addresses().is_empty() { UNRESOLVED_INTERVAL } else { Duration::MAX };
-        self.resolve_interval.map(|interval| Instant::now() + interval.min(longest))
+        self.is_name.then(|| Instant::now() + self.checks.resolve_interval.min(longest))
     }
 
     fn judge(&mut self, result: io::Result<()>) {
@@ -116,15 +104,15 @@ impl Watcher {
         }
         let agrees = result.is_ok() == self.backend.healthy.load(Relaxed);
         self.dissent = if agrees { 0 } else { self.dissent + 1 };
-        if self.dissent < self.threshold {
+        if self.dissent < self.checks.threshold {
             return;
         }
         self.dissent = 0;
         self.backend.healthy.store(result.is_ok(), Relaxed);
-        self.route.queue.wake_first();
+        self.upstream.queue.wake_first();
         let state =
             result.map_or_else(|error| format!("down: {}", reason(&error)), |()| "up".into());
-        say(format_args!("route {}: backend {} is {state}", self.route.name, self.backend.label));
+        say(format_args!("{}: backend {} is {state}", self.upstream.name, self.backend.label));
     }
 
     fn check(&self) -> io::Result<()> {
@@ -140,12 +128,12 @@ impl Watcher {
     }
 
     fn probe(&self, address: &SocketAddrAny) -> io::Result<()> {
-        let deadline = Instant::now() + self.route.timeouts.connect;
-        let mut stream = File::from(socket::connect(address, self.route.mark)?);
+        let deadline = Instant::now() + self.upstream.connect_timeout;
+        let mut stream = File::from(socket::connect(address, self.upstream.mark)?);
         wait(&stream, PollFlags::OUT, deadline)?;
         sockopt::socket_error(&stream)??;
-        stream.write_all(&ProxyVersion::header(self.route.send_proxy, None))?;
-        let Some(Health::Http(path)) = &self.health else { return Ok(()) };
+        stream.write_all(&self.checks.preamble)?;
+        let Some(Health::Http(path)) = &self.checks.health else { return Ok(()) };
         let host = match self.backend.endpoint {
             Endpoint::Tcp { .. } => &self.backend.label,
             Endpoint::Unix(_) => "localhost",

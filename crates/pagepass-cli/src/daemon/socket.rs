@@ -11,7 +11,7 @@ use rustix::net::{
     self, AddressFamily, RecvFlags, SocketAddrAny, SocketFlags, SocketType, sockopt,
 };
 
-use crate::daemon::reactor::Readiness;
+use super::reactor::Readiness;
 
 /// Unanswered keepalive probes before a peer counts as gone.
 const PROBES: u32 = 4;

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use rustix::net::SocketAddrAny;
 
+use crate::base::failure::{Failure, say};
 use crate::net::Endpoint;
 
 /// Instants are kept as milliseconds since this one, so that they fit in an atomic.
@@ -52,6 +53,15 @@ impl Backend {
         found.sort_by_key(|address| Some(address) != addresses.first());
         *addresses = found.into();
         Ok(())
+    }
+
+    /// Looks the name up if it has no address yet. Failure is only a warning: its host may come up
+    /// later.
+    pub fn resolve_if_new(&self) {
+        if let Some(Err(error)) = self.addresses().is_empty().then(|| self.resolve()) {
+            say(Failure::cannot(format_args!("resolve {}", self.label), error)
+                .remedy("check the name; it is looked up again while pagepass runs"));
+        }
     }
 
     /// Has later connections try `address` first.

@@ -63,9 +63,22 @@ impl Account {
     }
 }
 
-/// Creates the log file and the ACME folder where they are missing, for `owner`, who might not be
+/// Creates the log `file` and the state `folder`, enters the `sandbox`, and becomes `account`.
+pub fn confine<T>(
+    account: Option<&Account>,
+    file: Option<&Path>,
+    folder: Option<&Path>,
+    sandbox: impl FnOnce() -> Result<T, Failure>,
+) -> Result<T, Failure> {
+    create_for(account, file, folder)?;
+    let sandbox = sandbox()?;
+    account.map(Account::assume).transpose()?;
+    Ok(sandbox)
+}
+
+/// Creates the log file and the state folder where they are missing, for `owner`, who might not be
 /// allowed to. What exists is never given away: it could be a link that the owner has planted.
-pub fn create_for(
+fn create_for(
     owner: Option<&Account>,
     file: Option<&Path>,
     folder: Option<&Path>,

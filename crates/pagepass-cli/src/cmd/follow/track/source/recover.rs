@@ -4,10 +4,10 @@ use std::io;
 use std::sync::Arc;
 
 use super::copies::Candidate;
-use super::file::LogFile;
-use super::generation::{Content, Generation};
-use super::source::{PADDING, Source, Surroundings};
+use super::{PADDING, Source, Surroundings};
 use crate::base::failure::say;
+use crate::cmd::follow::track::file::LogFile;
+use crate::cmd::follow::track::generation::{Content, Generation};
 
 type Fit = fn(&Generation, &Candidate) -> io::Result<bool>;
 
@@ -132,7 +132,9 @@ fn is_whole_copy(generation: &Generation, candidate: &Candidate) -> io::Result<b
 /// A copy that lacks what was written between the copying and the truncation.
 fn is_early_copy(generation: &Generation, candidate: &Candidate) -> io::Result<bool> {
     let (len, log) = (candidate.end.offset, &candidate.log);
-    let agrees = |mark: &super::Mark| Ok::<_, io::Error>(len < mark.offset || mark.holds(log)?);
+    let agrees = |mark: &crate::cmd::follow::track::Mark| {
+        Ok::<_, io::Error>(len < mark.offset || mark.holds(log)?)
+    };
     Ok(generation.was_live
         && len < generation.seen.offset
         && generation.seen.head_holds(log)?

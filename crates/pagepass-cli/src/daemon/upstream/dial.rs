@@ -1,0 +1,216 @@
+//! Waiting for a backend's slot, and connecting. Nothing has been sent yet, so a failure can safely
+//! be retried on the next address and the next backend.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use pagepass::internal::Pipe;
+use rustix::io::Errno;
+use rustix::net::SocketAddrAny;
+
+use super::Upstream;
+use super::backend::{Backend, Lease};
+use super::balance::Choice;
+use super::queue::Ticket;
+use crate::daemon::reactor::{Reactor, Token};
+use crate::daemon::socket::{self, Socket};
+
+/// How long a backend whose connect failed comes last. It is then given one more client.
+const AVOID: Duration = Duration::from_secs(2);
+/// The pause when we lack a descriptor, or a Unix socket's backlog is full: neither raises an event.
+const RETRY: Duration = Duration::from_millis(20);
+
+pub struct Dial {
+    /// It gets the socket's events, and the wake-ups.
+    token: Token,
+    client: Option<IpAddr>,
+    attempt: Option<Attempt>,
+    /// The place in the queue, and when patience ends.
+    waiting: Option<(Ticket, Instant)>,
+    tried: Vec<Arc<Backend>>,
+    error: Option<Errno>,
+}
+
+/// One backend's addresses, tried in turn.
+struct Attempt {
+    /// `None` after [`Dial::aim_at`].
+    lease: Option<Lease>,
+    addresses: Arc<[SocketAddrAny]>,
+    index: usize,
+    socket: Option<Socket>,
+    deadline: Instant,
+    not_before: Instant,
+}
+
+/// A backend that has accepted.
+pub struct Connected {
+    pub socket: Socket,
+    pub lease: Option<Lease>,
+    pub address: Option<SocketAddr>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum DialError {
+    /// Every backend is down, or has no address.
+    NoBackend,
+    /// Every backend that is up was tried.
+    ConnectFailed,
+    QueueFull,
+    QueueTimeout,
+}
+
+impl Dial {
+    /// `client` is what [`Balance::SourceHash`](super::Balance::SourceHash) goes by.
+    pub fn new(token: Token, client: Option<IpAddr>) -> Self {
+        Self { token, client, attempt: None, waiting: None, tried: Vec::new(), error: None }
+    }
+
+    /// Connects to `address` alone, in place of a backend.
+    pub fn aim_at(&mut self, address: SocketAddr, upstream: &Upstream, now: Instant) {
+        self.waiting = None;
+        self.attempt = Some(Attempt::new(None, [address.into()].into(), upstream, now));
+    }
+
+    /// The socket that is connecting. Tell it of the token's events before the next `advance`.
+    pub fn socket(&mut self) -> Option<&mut Socket> {
+        self.attempt.as_mut()?.socket.as_mut()
+    }
+
+    pub fn is_queued(&self) -> bool {
+        self.waiting.is_some()
+    }
+
+    pub fn is_connecting(&self) -> bool {
+        self.attempt.is_some()
+    }
+
+    /// Why the last connect failed.
+    pub fn last_error(&self) -> Option<Errno> {
+        self.error
+    }
+
+    /// Goes as far as it can. Call it whenever the token is ready, and at each tick for the
+    /// timeouts. `shed` is asked to free descriptors when they have run out.
+    pub fn advance<M: Send + 'static, T: Send + 'static>(
+        &mut self,
+        upstream: &Upstream,
+        reactor: &mut Reactor<M, T>,
+        mut shed: impl FnMut(),
+    ) -> Result<Option<Connected>, DialError> {
+        let now = reactor.now();
+        loop {
+            let attempt = match &mut self.attempt {
+                Some(attempt) => attempt,
+                None => {
+                    let Some(lease) = self.lease(upstream, reactor)? else { return Ok(None) };
+                    let addresses = lease.backend().addresses();
+                    self.waiting = None;
+                    self.attempt.insert(Attempt::new(Some(lease), addresses, upstream, now))
+                }
+            };
+            while attempt.index < attempt.addresses.len() {
+                match attempt.connect(upstream.mark, reactor, self.token, &mut shed) {
+                    Ok(socket) => return Ok(socket.map(|socket| attempt.succeed(socket))),
+                    Err(errno) => self.error = Some(errno),
+                }
+                (attempt.index, attempt.socket) = (attempt.index + 1, None);
+                (attempt.not_before, attempt.deadline) = (now, now + upstream.connect_timeout);
+            }
+            let lease = self.attempt.take().and_then(|attempt| attempt.lease);
+            let lease = lease.ok_or(DialError::ConnectFailed)?;
+            let backend = Arc::clone(lease.backend());
+            backend.failures.fetch_add(1, Relaxed);
+            backend.avoid(now, AVOID);
+            self.tried.push(backend);
+            drop(lease);
+            upstream.queue.wake_first();
+        }
+    }
+
+    /// A slot of some backend, or `None` while the client waits in the queue.
+    fn lease<M: Send + 'static, T: Send + 'static>(
+        &mut self,
+        upstream: &Upstream,
+        reactor: &Reactor<M, T>,
+    ) -> Result<Option<Lease>, DialError> {
+        let (Upstream { balancer, queue, .. }, now) = (upstream, reactor.now());
+        loop {
+            let is_next = match &self.waiting {
+                Some((ticket, _)) => ticket.is_first(),
+                None => queue.len() == 0,
+            };
+            match is_next.then(|| balancer.choose(self.client, &self.tried, now)) {
+                Some(Choice::Backend(lease)) => return Ok(Some(lease)),
+                Some(Choice::Nobody) if self.error.is_none() => return Err(DialError::NoBackend),
+                Some(Choice::Nobody) => return Err(DialError::ConnectFailed),
+                Some(Choice::Full) | None => {}
+            }
+            match self.waiting {
+                Some((_, deadline)) if now < deadline => return Ok(None),
+                Some(_) => return Err(DialError::QueueTimeout),
+                None => {
+                    let ticket = queue.join(reactor.waker(self.token), upstream.queue_limit);
+                    let ticket = ticket.ok_or(DialError::QueueFull)?;
+                    self.waiting = Some((ticket, now + upstream.queue_timeout));
+                }
+            }
+        }
+    }
+}
+
+impl Attempt {
+    fn new(
+        lease: Option<Lease>,
+        addresses: Arc<[SocketAddrAny]>,
+        upstream: &Upstream,
+        now: Instant,
+    ) -> Self {
+        let deadline = now + upstream.connect_timeout;
+        Self { lease, addresses, index: 0, socket: None, deadline, not_before: now }
+    }
+
+    fn connect<M: Send + 'static, T: Send + 'static>(
+        &mut self,
+        mark: Option<u32>,
+        reactor: &mut Reactor<M, T>,
+        token: Token,
+        shed: impl FnOnce(),
+    ) -> Result<Option<Socket>, Errno> {
+        match &self.socket {
+            Some(socket) if socket.has_connected() => return Ok(self.socket.take()),
+            Some(Socket { error: Some(errno), .. }) => return Err(*errno),
+            _ if reactor.now() >= self.deadline => return Err(Errno::TIMEDOUT),
+            None if reactor.now() >= self.not_before => {}
+            _ => return Ok(None),
+        }
+        let started = Socket::connect(&self.addresses[self.index], mark).and_then(|socket| {
+            reactor.register(&socket, token).map_err(|error| socket::errno(&error))?;
+            Ok(socket)
+        });
+        match started {
+            Ok(socket) => self.socket = Some(socket),
+            Err(errno) if errno == Errno::AGAIN || socket::is_shortage(errno) => {
+                if errno != Errno::AGAIN && !Pipe::shed() {
+                    shed();
+                }
+                self.not_before = reactor.now() + RETRY;
+                reactor.wake_at(self.not_before, token);
+            }
+            Err(errno) => return Err(errno),
+        }
+        Ok(None)
+    }
+
+    fn succeed(&mut self, socket: Socket) -> Connected {
+        let address = &self.addresses[self.index];
+        if let Some(backend) = self.lease.as_ref().map(Lease::backend) {
+            backend.connections.fetch_add(1, Relaxed);
+            if self.index > 0 {
+                backend.prefer(address);
+            }
+        }
+        Connected { socket, lease: self.lease.take(), address: address.clone().try_into().ok() }
+    }
+}
