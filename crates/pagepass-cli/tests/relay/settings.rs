@@ -189,6 +189,28 @@ fn a_draining_relay_leaves_its_metrics_port_to_the_next() {
 }
 
 #[test]
+fn the_supervisor_is_told_of_the_start_a_reload_and_the_stop() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("notify");
+    let supervisor = std::os::unix::net::UnixDatagram::bind(&path).unwrap();
+    supervisor.set_read_timeout(Some(std::time::Duration::from_secs(10))).unwrap();
+    let told = || {
+        let mut notice = [0; 100];
+        let len = supervisor.recv(&mut notice).unwrap();
+        String::from_utf8_lossy(&notice[..len]).lines().next().unwrap().to_owned()
+    };
+    let flags = format!("relay --listen 0 --to {}", Backend::echo());
+    let mut command = Command::new(PAGEPASS);
+    let relay =
+        pagepass_testkit::Daemon::start(command.args(flags.split(' ')).env("NOTIFY_SOCKET", path));
+    assert_eq!(told(), "READY=1");
+    relay.signal(Signal::HUP);
+    assert_eq!([told(), told()], ["RELOADING=1", "READY=1"]);
+    relay.signal(Signal::TERM);
+    assert_eq!(told(), "STOPPING=1");
+}
+
+#[test]
 fn check_refuses_what_a_start_would() {
     for (flags, expected) in [
         ("--workers 8000000", "the limit is 1024"),

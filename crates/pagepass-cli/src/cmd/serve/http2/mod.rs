@@ -49,7 +49,7 @@ pub struct Http2 {
     settings: Weak<Settings>,
     /// When the first GOAWAY was queued.
     draining: Option<Instant>,
-    /// When a request or a body last moved. Unlike the connection's clock, a PING does not restart it.
+    /// When a request or a body last moved. Unlike `Downstream::since`, a PING does not restart it.
     progress: Instant,
     /// The place in the connection's bytes where the last frame of a body ends.
     body_end: u64,
@@ -89,7 +89,7 @@ impl Http2 {
         input: &mut &[u8],
         context: &mut Context<'_>,
     ) -> io::Result<Next> {
-        // The connection's clock moves on while the client acknowledges what is in the socket.
+        // `since` moves on while the client acknowledges what is in the socket.
         self.progress = self.progress.max(client.since);
         SHARED.with_borrow_mut(|(head, spare)| {
             self.session.borrow_room(spare);
