@@ -18,7 +18,8 @@ use crate::base::config::Place;
 use crate::base::failure::Failure;
 use crate::net::Network;
 
-/// Bodies up to this size are sent from memory, larger ones by sendfile: see docs/performance.md.
+/// Bodies up to this size are kept in memory. A bare C server took 5.8 µs from memory and 6.5 by
+/// sendfile at 4 KiB, but 8.7 and 7.9 at 16 KiB.
 const MEMORY_UP_TO: u64 = 8 << 10;
 /// The same under TLS, where a body that is not in memory costs a read for each response.
 const MEMORY_UP_TO_UNDER_TLS: u64 = 32 << 10;
