@@ -1,8 +1,8 @@
 //! TLS for pagepass. Internal: the API may change in any release.
 //!
-//! rustls does the handshake and derives every key. The records after it are sealed and opened
-//! here, straight between the caller's bytes and a buffer that belongs to the thread, or by the
-//! kernel if the session is [offloaded](Session::offload). So an idle session holds only its keys.
+//! rustls does the handshake, derives every key, and seals and opens the records, until the kernel
+//! takes a direction over ([`Session::offload`]). This crate moves the records to and from a
+//! socket, and acts on those that are not data. An idle session holds only its keys.
 //!
 //! A [`Session`] owns no socket. On a non-blocking one its calls end with `WouldBlock`, and on a
 //! blocking one they wait.
@@ -27,7 +27,6 @@
 
 #![warn(missing_docs)]
 
-mod aead;
 mod certificates;
 mod client;
 mod error;

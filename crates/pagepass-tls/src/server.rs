@@ -5,7 +5,7 @@ use rustls::server::{
     NoServerSessionStorage, ServerSessionMemoryCache, UnbufferedServerConnection,
 };
 use rustls::version::{TLS12, TLS13};
-use rustls::{ServerConfig, SupportedProtocolVersion};
+use rustls::{ServerConfig, SupportedCipherSuite, SupportedProtocolVersion};
 
 use crate::provider::provider;
 use crate::{Certificates, Identity, Session, SetupError, exporter};
@@ -24,6 +24,12 @@ pub enum Version {
     Tls12,
     /// TLS 1.3.
     Tls13,
+}
+
+impl From<SupportedCipherSuite> for Version {
+    fn from(suite: SupportedCipherSuite) -> Self {
+        if suite.tls13().is_some() { Self::Tls13 } else { Self::Tls12 }
+    }
 }
 
 /// Starts the server's side of sessions. Clones are cheap, and resume each other's sessions.

@@ -1,13 +1,13 @@
 //! Where records wait: briefly in the thread's scratch space, and longer in a session's own.
 
 use std::cell::RefCell;
-use std::io;
+use std::io::{self, IoSlice};
 use std::os::fd::BorrowedFd;
 
 use rustix::io::{Errno, retry_on_intr};
-use rustix::net::{RecvFlags, SendFlags};
+use rustix::net::{RecvFlags, SendFlags, sendmsg};
 
-use crate::record::{MAX_OVERHEAD, MAX_PLAIN};
+use crate::record::MAX_SEALED;
 
 /// The most records that one system call carries. Their plain and sealed copies together stay
 /// within a core's level 2 cache.
@@ -16,20 +16,12 @@ pub(super) const MAX_BATCH: usize = 8;
 /// Unsent bytes up to this length, such as a session ticket, leave together with the next records.
 pub(super) const MAX_PREFIX: usize = 2048;
 
-pub(super) struct Scratch {
-    pub plain: Box<[u8]>,
-    pub sealed: Box<[u8]>,
-}
-
 /// Lends the thread's scratch space. Nothing in it outlives the call.
-pub(super) fn with_scratch<T>(work: impl FnOnce(&mut Scratch) -> T) -> T {
+pub(super) fn with_scratch<T>(work: impl FnOnce(&mut [u8]) -> T) -> T {
     thread_local! {
-        static SCRATCH: RefCell<Scratch> = RefCell::new(Scratch {
-            plain: vec![0; MAX_BATCH * MAX_PLAIN].into(),
-            sealed: vec![0; MAX_PREFIX + MAX_BATCH * (MAX_PLAIN + MAX_OVERHEAD)].into(),
-        });
+        static SCRATCH: RefCell<Box<[u8]>> = RefCell::new(vec![0; MAX_BATCH * MAX_SEALED].into());
     }
-    SCRATCH.with_borrow_mut(work)
+    SCRATCH.with_borrow_mut(|scratch| work(scratch))
 }
 
 /// Bytes that had to wait. Once they are gone, so is their memory.
@@ -42,6 +34,10 @@ pub(super) struct Held {
 impl Held {
     pub fn get(&self) -> &[u8] {
         &self.bytes[self.start..]
+    }
+
+    pub fn get_mut(&mut self) -> &mut [u8] {
+        &mut self.bytes[self.start..]
     }
 
     pub fn is_empty(&self) -> bool {
@@ -73,7 +69,7 @@ impl Held {
     /// Sends everything, or ends with `WouldBlock`.
     pub fn send(&mut self, socket: BorrowedFd<'_>) -> io::Result<()> {
         while !self.is_empty() {
-            match send(socket, self.get())? {
+            match send(socket, &[IoSlice::new(self.get())])? {
                 0 => return Err(io::ErrorKind::WouldBlock.into()),
                 sent => self.consume(sent),
             }
@@ -89,8 +85,12 @@ impl From<Vec<u8>> for Held {
 }
 
 /// How much the socket took: nothing if it is full.
-pub(super) fn send(socket: BorrowedFd<'_>, bytes: &[u8]) -> io::Result<usize> {
-    match retry_on_intr(|| rustix::net::send(socket, bytes, SendFlags::NOSIGNAL)) {
+pub(super) fn send(socket: BorrowedFd<'_>, pieces: &[IoSlice<'_>]) -> io::Result<usize> {
+    let send = || match pieces {
+        [one] => rustix::net::send(socket, one, SendFlags::NOSIGNAL),
+        _ => sendmsg(socket, pieces, &mut Default::default(), SendFlags::NOSIGNAL),
+    };
+    match retry_on_intr(send) {
         Err(Errno::AGAIN) => Ok(0),
         result => Ok(result?),
     }

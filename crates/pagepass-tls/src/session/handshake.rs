@@ -15,8 +15,8 @@ use super::buffers::{Held, receive, with_scratch};
 use super::schedule::{Schedule, Secrets};
 use super::{Established, Receiver, Sender};
 use crate::error::{PlainHttp, invalid};
-use crate::record::{Keys, MAX_SEALED, record_len};
-use crate::{Version, exporter};
+use crate::exporter;
+use crate::record::{MAX_SEALED, ReceiveKeys, SendKeys, record_len};
 
 /// rustls refuses a message over 64 KiB; this bounds what tiny records can add around one.
 const MAX_INPUT: usize = 256 << 10;
@@ -111,8 +111,8 @@ impl Handshake {
             }
             self.output.send(socket)?;
             with_scratch(|scratch| {
-                let len = receive(socket, &mut scratch.sealed[..MAX_SEALED], RecvFlags::empty())?;
-                self.input.extend_from_slice(&scratch.sealed[..len]);
+                let len = receive(socket, &mut scratch[..MAX_SEALED], RecvFlags::empty())?;
+                self.input.extend_from_slice(&scratch[..len]);
                 io::Result::Ok(())
             })?;
         }
@@ -144,17 +144,17 @@ impl Handshake {
                 (keys, Secrets::Client(rest))
             }
         };
-        let (version, common) = match suite {
-            SupportedCipherSuite::Tls12(suite) => (Version::Tls12, &suite.common),
-            SupportedCipherSuite::Tls13(suite) => (Version::Tls13, &suite.common),
+        let limit = match suite {
+            SupportedCipherSuite::Tls12(suite) => suite.common.confidentiality_limit,
+            SupportedCipherSuite::Tls13(suite) => suite.common.confidentiality_limit,
         };
-        let schedule = Arc::new(Schedule::new(secrets));
+        let schedule = Arc::new(Schedule::new(suite, secrets));
         let early = if self.input.is_empty() { Held::default() } else { self.input.into() };
-        let receiver = Receiver::new(Keys::new(version, keys.rx)?, Arc::clone(&schedule), early);
-        let limit = common.confidentiality_limit;
-        let sender = Sender::new(Keys::new(version, keys.tx)?, schedule, self.output, limit);
+        let receiver =
+            Receiver::new(ReceiveKeys::new(suite, keys.rx)?, Arc::clone(&schedule), early);
+        let sender = Sender::new(SendKeys::new(suite, keys.tx)?, schedule, self.output, limit);
         let exporter = self.exporter.map(Box::new);
-        Ok(Established { receiver, sender, protocol, version, suite, resumed, exporter })
+        Ok(Established { receiver, sender, protocol, suite, resumed, exporter })
     }
 }
 

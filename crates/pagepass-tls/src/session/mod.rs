@@ -42,7 +42,6 @@ struct Established {
     receiver: Receiver,
     sender: Sender,
     protocol: Option<Box<[u8]>>,
-    version: Version,
     suite: SupportedCipherSuite,
     resumed: bool,
     exporter: Option<Box<OkmBlock>>,
@@ -125,7 +124,7 @@ impl Session {
 
     /// The version agreed.
     pub fn version(&self) -> Option<Version> {
-        Some(self.established()?.version)
+        Some(self.established()?.suite.into())
     }
 
     /// Whether the handshake resumed an earlier session.

@@ -10,7 +10,7 @@ use rustls::AlertDescription;
 use super::buffers::{Held, cut_short, receive, with_scratch};
 use super::schedule::{Place, Schedule};
 use crate::error::invalid;
-use crate::record::{ALERT, DATA, HANDSHAKE, HEADER, Keys, MAX_SEALED, record_len};
+use crate::record::{ALERT, DATA, HANDSHAKE, HEADER, MAX_SEALED, ReceiveKeys, record_len};
 use crate::sys::{self, Direction};
 use crate::{Version, kernel};
 
@@ -27,7 +27,7 @@ const MAX_EMPTY_RECORDS: u8 = 64;
 
 /// The receiving half of a [`Session`](crate::Session).
 pub struct Receiver {
-    keys: Keys,
+    keys: ReceiveKeys,
     schedule: Arc<Schedule>,
     place: Place,
     /// Received and not opened yet. It starts at a record boundary.
@@ -58,7 +58,7 @@ enum Socket {
 }
 
 impl Receiver {
-    pub(super) fn new(keys: Keys, schedule: Arc<Schedule>, sealed: Held) -> Self {
+    pub(super) fn new(keys: ReceiveKeys, schedule: Arc<Schedule>, sealed: Held) -> Self {
         Self {
             keys,
             schedule,
@@ -134,7 +134,8 @@ impl Receiver {
     ) -> io::Result<Socket> {
         if self.holds_record() {
             let mut sealed = mem::take(&mut self.sealed);
-            sealed.consume(self.open_records(socket, sealed.get(), buffer, filled)?);
+            let opened = self.open_records(socket, sealed.get_mut(), buffer, filled)?;
+            sealed.consume(opened);
             self.sealed = sealed;
             return Ok(Socket::MayHaveMore);
         }
@@ -161,12 +162,12 @@ impl Receiver {
             let end = match self.place {
                 // Stop at the boundary, so that the kernel can take over there.
                 Place::KernelSoon => announced.unwrap_or(HEADER),
-                _ => (buffer.len() - *filled).clamp(2 * MAX_SEALED, scratch.sealed.len()),
+                _ => (buffer.len() - *filled).clamp(2 * MAX_SEALED, scratch.len()),
             };
-            let len = start + receive(socket, &mut scratch.sealed[start..end], flags)?;
-            self.sealed.take_into(&mut scratch.sealed[..start]);
-            let opened = self.open_records(socket, &scratch.sealed[..len], buffer, filled)?;
-            self.sealed.push(&scratch.sealed[opened..len]);
+            let len = start + receive(socket, &mut scratch[start..end], flags)?;
+            self.sealed.take_into(&mut scratch[..start]);
+            let opened = self.open_records(socket, &mut scratch[..len], buffer, filled)?;
+            self.sealed.push(&scratch[opened..len]);
             Ok(if len < end { Socket::Drained } else { Socket::MayHaveMore })
         })
     }
@@ -175,40 +176,26 @@ impl Receiver {
     fn open_records(
         &mut self,
         socket: BorrowedFd<'_>,
-        sealed: &[u8],
+        sealed: &mut [u8],
         buffer: &mut [u8],
         filled: &mut usize,
     ) -> io::Result<usize> {
-        let mut rest = sealed;
+        let (total, mut rest) = (sealed.len(), sealed);
         while *filled < buffer.len() && matches!(self.state, State::Open) {
             let Some(len) = record_len(rest) else { break };
             if len > MAX_SEALED {
                 return Err(self.refuse(AlertDescription::RecordOverflow));
             }
-            let Some(record) = rest.split_off(..len) else { break };
-            let (room, needed) = (&mut buffer[*filled..], self.keys.opened_len(len));
-            if needed <= room.len() {
-                *filled += self.open(socket, record, room)?;
-            } else {
-                let mut plain = vec![0; needed];
-                let len = self.open(socket, record, &mut plain)?;
-                plain.truncate(len);
-                self.plain = plain.into();
-                *filled += self.plain.take_into(room);
-            }
+            let Some(record) = rest.split_off_mut(..len) else { break };
+            let (kind, plain) = self.keys.open(record).map_err(|alert| self.refuse(alert))?;
+            let (data, room) =
+                (&plain[..self.accept(socket, kind, plain)?], &mut buffer[*filled..]);
+            let (fits, over) = data.split_at(data.len().min(room.len()));
+            room[..fits.len()].copy_from_slice(fits);
+            self.plain.push(over);
+            *filled += fits.len();
         }
-        Ok(sealed.len() - rest.len())
-    }
-
-    /// Returns how much application data the record put into `plain`.
-    fn open(
-        &mut self,
-        socket: BorrowedFd<'_>,
-        record: &[u8],
-        plain: &mut [u8],
-    ) -> io::Result<usize> {
-        let (kind, len) = self.keys.open(record, plain).map_err(|alert| self.refuse(alert))?;
-        self.accept(socket, kind, &plain[..len])
+        Ok(total - rest.len())
     }
 
     /// Acts on a record's plaintext. Returns its length if it is application data.

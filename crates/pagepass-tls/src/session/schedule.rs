@@ -4,13 +4,13 @@ use std::io;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use rustls::SupportedCipherSuite;
 use rustls::client::ClientConnectionData;
 use rustls::kernel::KernelConnection;
 use rustls::server::ServerConnectionData;
 
-use crate::Version;
 use crate::error::invalid;
-use crate::record::Keys;
+use crate::record::{ReceiveKeys, SendKeys};
 
 /// What is left of rustls after the handshake.
 pub(super) enum Secrets {
@@ -20,30 +20,31 @@ pub(super) enum Secrets {
 
 /// Derives the next keys of a TLS 1.3 session. No application data ever waits for its lock.
 pub(super) struct Schedule {
+    suite: SupportedCipherSuite,
     secrets: Mutex<Secrets>,
     /// The peer has asked us to change our sending key.
     pub update_requested: AtomicBool,
 }
 
 impl Schedule {
-    pub fn new(secrets: Secrets) -> Self {
-        Self { secrets: Mutex::new(secrets), update_requested: AtomicBool::new(false) }
+    pub fn new(suite: SupportedCipherSuite, secrets: Secrets) -> Self {
+        Self { suite, secrets: Mutex::new(secrets), update_requested: AtomicBool::new(false) }
     }
 
-    pub fn next_send_keys(&self) -> io::Result<Keys> {
+    pub fn next_send_keys(&self) -> io::Result<SendKeys> {
         let next = match &mut *self.lock() {
             Secrets::Server(server) => server.update_tx_secret(),
             Secrets::Client(client) => client.update_tx_secret(),
         };
-        next.and_then(|next| Keys::new(Version::Tls13, next)).map_err(invalid)
+        next.and_then(|next| SendKeys::new(self.suite, next)).map_err(invalid)
     }
 
-    pub fn next_receive_keys(&self) -> io::Result<Keys> {
+    pub fn next_receive_keys(&self) -> io::Result<ReceiveKeys> {
         let next = match &mut *self.lock() {
             Secrets::Server(server) => server.update_rx_secret(),
             Secrets::Client(client) => client.update_rx_secret(),
         };
-        next.and_then(|next| Keys::new(Version::Tls13, next)).map_err(invalid)
+        next.and_then(|next| ReceiveKeys::new(self.suite, next)).map_err(invalid)
     }
 
     pub fn is_client(&self) -> bool {

@@ -1,4 +1,4 @@
-use std::io;
+use std::io::{self, IoSlice};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -12,7 +12,7 @@ use rustls::AlertDescription;
 use super::buffers::{Held, MAX_BATCH, MAX_PREFIX, send, with_scratch};
 use super::receiver::KEY_UPDATE;
 use super::schedule::{Place, Schedule};
-use crate::record::{ALERT, HANDSHAKE, Keys, MAX_OVERHEAD, MAX_PLAIN};
+use crate::record::{ALERT, HANDSHAKE, MAX_PLAIN, SendKeys};
 use crate::sys::{self, Direction};
 use crate::{Version, kernel, record};
 
@@ -21,7 +21,7 @@ const KERNEL_STRIDE: u64 = 1 << 16;
 
 /// The sending half of a [`Session`](crate::Session).
 pub struct Sender {
-    keys: Keys,
+    keys: SendKeys,
     schedule: Arc<Schedule>,
     place: Place,
     /// Sealed, and not taken by the socket yet.
@@ -37,7 +37,7 @@ pub struct Sender {
 }
 
 impl Sender {
-    pub(super) fn new(keys: Keys, schedule: Arc<Schedule>, unsent: Held, limit: u64) -> Self {
+    pub(super) fn new(keys: SendKeys, schedule: Arc<Schedule>, unsent: Held, limit: u64) -> Self {
         Self {
             keys,
             schedule,
@@ -84,10 +84,10 @@ impl Sender {
         let socket = socket.as_fd();
         let len = bytes.len().min(self.prepare(socket)?.try_into().unwrap_or(usize::MAX));
         if self.place != Place::Kernel {
-            with_scratch(|scratch| self.seal_and_send(socket, &bytes[..len], &mut scratch.sealed))?;
+            self.seal_and_send(socket, &bytes[..len])?;
             return Ok(len);
         }
-        match send(socket, &bytes[..len])? {
+        match send(socket, &[IoSlice::new(&bytes[..len])])? {
             0 if len > 0 => Err(io::ErrorKind::WouldBlock.into()),
             sent => {
                 self.kernel_allowance -= sent as u64;
@@ -151,11 +151,10 @@ impl Sender {
             return Ok(Some(progress.stop).filter(|&stop| stop != Stop::BudgetSpent));
         }
         with_scratch(|scratch| {
-            let read = queue.read(&mut scratch.plain[..len as usize]);
+            let read = queue.read(&mut scratch[..len as usize]);
             // Even if a file failed: what came before it may be whole responses.
             let filled = read.as_ref().map_or_else(Error::moved, |progress| progress.bytes);
-            let plain = &scratch.plain[..filled as usize];
-            self.seal_and_send(socket, plain, &mut scratch.sealed).map_err(of_sink)?;
+            self.seal_and_send(socket, &scratch[..filled as usize]).map_err(of_sink)?;
             Ok(match read?.stop {
                 _ if self.wants_write() => Some(Stop::SinkFull),
                 Stop::SourceEmpty => Some(Stop::SourceEmpty),
@@ -251,27 +250,24 @@ impl Sender {
                 }
             };
         }
-        let mut record = [0; MAX_OVERHEAD + 8];
-        let len = self.keys.seal(kind, payload, &mut record);
-        self.unsent.push(&record[..len]);
+        self.unsent.push(&self.keys.seal(kind, payload));
         Ok(())
     }
 
-    /// Follows [`prepare`](Self::prepare), which keeps `unsent` and `plain` short enough for
-    /// `sealed`.
-    fn seal_and_send(
-        &mut self,
-        socket: BorrowedFd<'_>,
-        plain: &[u8],
-        sealed: &mut [u8],
-    ) -> io::Result<()> {
-        let mut len = self.unsent.take_into(sealed);
-        for fragment in plain.chunks(MAX_PLAIN) {
-            len += self.keys.seal(record::DATA, fragment, &mut sealed[len..]);
+    /// Follows [`prepare`](Self::prepare), which keeps `plain` within a batch.
+    fn seal_and_send(&mut self, socket: BorrowedFd<'_>, plain: &[u8]) -> io::Result<()> {
+        let (unsent, mut records) =
+            (std::mem::take(&mut self.unsent), [const { Vec::new() }; MAX_BATCH]);
+        let (mut pieces, mut count) = ([IoSlice::new(unsent.get()); MAX_BATCH + 1], 1);
+        for (fragment, record) in plain.chunks(MAX_PLAIN).zip(&mut records) {
+            *record = self.keys.seal(record::DATA, fragment);
+            (pieces[count], count) = (IoSlice::new(record), count + 1);
         }
-        let sent = if len == 0 { 0 } else { send(socket, &sealed[..len])? };
-        if sent < len {
-            self.unsent.push(&sealed[sent..len]);
+        let mut rest = &mut pieces[usize::from(unsent.is_empty())..count];
+        let sent = if rest.is_empty() { 0 } else { send(socket, rest)? };
+        IoSlice::advance_slices(&mut rest, sent);
+        if !rest.is_empty() {
+            rest.iter().for_each(|piece| self.unsent.push(piece));
             self.batch = (self.batch / 2).max(1);
             // A signal can cut a blocking send short, and only EAGAIN is a full socket for certain.
             match self.drain(socket) {
