@@ -3,6 +3,8 @@
 //! The decoder sees only the framing. It says how much data comes next and the caller moves it,
 //! so the data can be spliced without passing through here.
 
+use std::io::Write;
+
 use crate::http1::{MAX_HEAD, Refusal, bad};
 
 /// The most bytes in a chunk's size line, extensions included.
@@ -52,14 +54,19 @@ impl Decoder {
         Self { is_lenient: true, ..Self::default() }
     }
 
+    /// Whether the last chunk has been consumed, so that only trailers are left.
+    pub(crate) fn is_in_trailers(&self) -> bool {
+        use State::*;
+        matches!(self.state, TrailerStart | Trailer | TrailerLf | LastLf)
+    }
+
     /// Consumes framing from the front of `input`. By default, lines must end in CRLF: a bare LF is
     /// what request smuggling is made of.
     pub fn decode(&mut self, input: &mut &[u8]) -> Result<Next, Refusal> {
         use State::*;
         while let Some(&byte) = input.split_off_first() {
             self.seen += 1;
-            let in_trailers = matches!(self.state, TrailerStart | Trailer | TrailerLf | LastLf);
-            if self.seen > if in_trailers { MAX_HEAD } else { MAX_LINE } {
+            if self.seen > if self.is_in_trailers() { MAX_HEAD } else { MAX_LINE } {
                 return Err(bad("a chunk's size line is over 4 KiB, or the trailers over 32 KiB"));
             }
             let is_text = byte == b'\t' || !byte.is_ascii_control();
@@ -99,5 +106,39 @@ impl Decoder {
             };
         }
         Ok(Next::NeedMore)
+    }
+}
+
+/// Writes the framing around data that the caller moves, perhaps in several steps.
+#[derive(Debug, Default)]
+pub struct Encoder {
+    /// Data that a size line has promised.
+    open: u64,
+}
+
+impl Encoder {
+    /// Opens a chunk for `len` bytes, unless one is open. Returns how many of them may follow.
+    pub fn open(&mut self, len: u64, out: &mut Vec<u8>) -> u64 {
+        if self.open == 0 && len > 0 {
+            self.open = len;
+            // Writing to a vector cannot fail.
+            let _ = write!(out, "{len:x}\r\n");
+        }
+        len.min(self.open)
+    }
+
+    /// Counts data as moved, and closes the chunk if that was all of it.
+    pub fn advance(&mut self, len: u64, out: &mut Vec<u8>) {
+        self.open -= len;
+        if self.open == 0 && len > 0 {
+            out.extend_from_slice(b"\r\n");
+        }
+    }
+
+    /// Ends the body. `trailers` are whole lines, or nothing.
+    pub fn finish(&self, trailers: &[u8], out: &mut Vec<u8>) {
+        for part in [b"0\r\n", trailers, b"\r\n"] {
+            out.extend_from_slice(part);
+        }
     }
 }

@@ -37,7 +37,13 @@ pub fn date(value: &[u8]) -> Option<u64> {
 
 /// Appends `Name: value` and CRLF. The value must hold neither CR nor LF.
 pub fn push(out: &mut Vec<u8>, name: &str, value: impl AsRef<[u8]>) {
-    for part in [name.as_bytes(), b": ", value.as_ref(), b"\r\n"] {
+    push_bytes(out, name.as_bytes(), value.as_ref());
+}
+
+/// As [`push`], for a name that was received.
+#[inline]
+pub fn push_bytes(out: &mut Vec<u8>, name: &[u8], value: &[u8]) {
+    for part in [name, b": ", value, b"\r\n"] {
         out.extend_from_slice(part);
     }
 }

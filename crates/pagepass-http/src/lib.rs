@@ -4,11 +4,13 @@
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
+pub mod body;
 pub mod chunked;
 pub mod coding;
 pub mod conditional;
 pub mod field;
 mod grammar;
+pub mod hop;
 pub mod http1;
 pub mod http2;
 pub mod mime;
@@ -16,6 +18,7 @@ pub mod path;
 pub mod preamble;
 pub mod range;
 mod request;
+pub mod response;
 mod status;
 
 pub use request::{Field, Known, Method, OwnedRequest, Request, Version};

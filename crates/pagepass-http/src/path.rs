@@ -42,11 +42,9 @@ pub fn decode(encoded: &[u8], out: &mut Vec<u8>) -> Result<(), BadPath> {
         out.extend_from_slice(rest);
         return Ok(());
     }
-    while let Some(&byte) = rest.split_off_first() {
-        let byte = match byte {
-            b'%' => rest.split_off(..2).and_then(unhex).ok_or(BadPath::Escape)?,
-            _ => byte,
-        };
+    while !rest.is_empty() {
+        let byte;
+        (byte, rest) = next_byte(rest).ok_or(BadPath::Escape)?;
         match byte {
             0 => return Err(BadPath::Nul),
             b'/' => {
@@ -59,6 +57,14 @@ pub fn decode(encoded: &[u8], out: &mut Vec<u8>) -> Result<(), BadPath> {
         }
     }
     resolve_dots(out)
+}
+
+/// The first byte that `encoded` stands for, and what follows. `None` at its end or a bad escape.
+pub fn next_byte(encoded: &[u8]) -> Option<(u8, &[u8])> {
+    match encoded.split_first()? {
+        (b'%', rest) => Some((unhex(rest.get(..2)?)?, &rest[2..])),
+        (&byte, rest) => Some((byte, rest)),
+    }
 }
 
 /// Applies the last segment if it is `.` or `..`.

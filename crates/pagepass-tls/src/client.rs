@@ -11,6 +11,7 @@ use rustls::crypto::{
 };
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
+use rustls::sign::SingleCertAndKey;
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
 };
@@ -19,7 +20,7 @@ use crate::identity::pem::Contents;
 use crate::identity::sha256;
 use crate::leaf::Leaf;
 use crate::provider::provider;
-use crate::{Session, SetupError, exporter};
+use crate::{Identity, Session, SetupError, exporter};
 
 /// Starts the client's side of sessions. Clones are cheap, and resume each other's sessions.
 #[derive(Clone, Debug)]
@@ -76,6 +77,17 @@ impl Client {
     pub fn with_protocols(&self, protocols: &[&[u8]]) -> Self {
         let mut config = ClientConfig::clone(&self.0);
         config.alpn_protocols = protocols.iter().map(|name| name.to_vec()).collect();
+        Self(Arc::new(config))
+    }
+
+    /// The same trust, showing `identity` to servers that ask for a certificate.
+    #[must_use]
+    pub fn with_identity(&self, identity: &Identity) -> Self {
+        let mut config = ClientConfig::clone(&self.0);
+        let own = SingleCertAndKey::from(Arc::clone(&identity.certified));
+        // A resumed session would keep the identity that it was made with.
+        (config.client_auth_cert_resolver, config.resumption) =
+            (Arc::new(own), Resumption::default());
         Self(Arc::new(config))
     }
 

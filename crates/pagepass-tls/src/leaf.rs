@@ -1,8 +1,8 @@
 //! A server's own certificate: one that we serve, or one that the user has named as trusted.
 //!
 //! Those that people make by hand are often of version 1, or have their name only in the subject.
-//! webpki reads neither, and does not tell a certificate's dates. This never sees a certificate
-//! that is not the user's.
+//! webpki reads neither, and does not tell a certificate's dates. This sees only the user's own
+//! certificates, and those of clients once they are verified.
 
 use std::ops::Range;
 use std::time::SystemTime;
@@ -20,7 +20,7 @@ const SUBJECT_ALT_NAME: &[u64] = &[2, 5, 29, 17];
 /// The fields of RFC 5280, section 4.1, that matter here.
 pub(crate) struct Leaf {
     pub validity: Range<SystemTime>,
-    common_name: Option<String>,
+    pub common_name: Option<String>,
     pub key: SubjectPublicKeyInfoDer<'static>,
     /// Then the common name does not count (RFC 6125, section 6.4.4).
     pub has_alt_names: bool,

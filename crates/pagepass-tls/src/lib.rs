@@ -29,6 +29,7 @@
 
 mod certificates;
 mod client;
+mod clients;
 mod error;
 mod exporter;
 mod identity;
@@ -44,6 +45,7 @@ mod sys;
 
 pub use certificates::Certificates;
 pub use client::Client;
+pub use clients::{ClientAuthorities, PeerCertificate};
 pub use error::{SetupError, is_plain_http};
 pub use identity::{Identity, SigningRequest};
 pub use kernel::{KernelSupport, Offload, kernel_support};

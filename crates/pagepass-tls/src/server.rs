@@ -3,12 +3,13 @@ use std::sync::Arc;
 
 use rustls::server::{
     NoServerSessionStorage, ServerSessionMemoryCache, UnbufferedServerConnection,
+    WebPkiClientVerifier,
 };
 use rustls::version::{TLS12, TLS13};
 use rustls::{ServerConfig, SupportedCipherSuite, SupportedProtocolVersion};
 
 use crate::provider::provider;
-use crate::{Certificates, Identity, Session, SetupError, exporter};
+use crate::{Certificates, ClientAuthorities, Identity, Session, SetupError, exporter};
 
 /// The ALPN name of ACME's tls-alpn-01 challenge. Close a session that agrees on it.
 pub const ACME_PROTOCOL: &[u8] = b"acme-tls/1";
@@ -46,8 +47,18 @@ impl Server {
         protocols: &[&[u8]],
         oldest: Version,
     ) -> Result<Self, SetupError> {
+        Self::asking(certificates, protocols, oldest, None)
+    }
+
+    /// As [`new`](Self::new), and with `clients` it asks each client for a certificate.
+    pub fn asking(
+        certificates: Certificates,
+        protocols: &[&[u8]],
+        oldest: Version,
+        clients: Option<&ClientAuthorities>,
+    ) -> Result<Self, SetupError> {
         let versions: &[_] = if oldest == Version::Tls12 { &[&TLS13, &TLS12] } else { &[&TLS13] };
-        let mut config = config(certificates, versions);
+        let mut config = config(certificates, versions, clients);
         config.ticketer = rustls::crypto::aws_lc_rs::Ticketer::new()
             .map_err(|error| SetupError::new(format!("cannot make a ticket key: {error}")))?;
         config.session_storage = ServerSessionMemoryCache::new(CACHED_SESSIONS);
@@ -58,7 +69,7 @@ impl Server {
 
     /// A server for pagepass's own clients: TLS 1.3, no resumption, and [`Session::export`].
     pub fn private(identity: Identity) -> Self {
-        let mut config = config(Certificates::new(vec![identity]), &[&TLS13]);
+        let mut config = config(Certificates::new(vec![identity]), &[&TLS13], None);
         config.session_storage = Arc::new(NoServerSessionStorage {});
         config.send_tls13_tickets = 0;
         config.key_log = Arc::new(exporter::Capture);
@@ -83,11 +94,13 @@ impl Server {
 fn config(
     certificates: Certificates,
     versions: &[&'static SupportedProtocolVersion],
+    clients: Option<&ClientAuthorities>,
 ) -> ServerConfig {
+    let verifier = clients.map(|clients| Arc::clone(&clients.verifier));
     let mut config = ServerConfig::builder_with_provider(provider())
         .with_protocol_versions(versions)
         .expect("the provider has suites for both versions")
-        .with_no_client_auth()
+        .with_client_cert_verifier(verifier.unwrap_or_else(WebPkiClientVerifier::no_client_auth))
         .with_cert_resolver(Arc::new(certificates));
     config.ignore_client_order = true;
     config.enable_secret_extraction = true;

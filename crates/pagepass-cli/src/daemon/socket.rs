@@ -1,15 +1,16 @@
 //! A connected socket, and what epoll has said about it.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use pagepass::internal::Buffer;
+use pagepass::internal::{Buffer, Pipe};
 use rustix::io::{Errno, Result};
 use rustix::net::{
     self, AddressFamily, RecvFlags, SocketAddrAny, SocketFlags, SocketType, sockopt,
 };
+use rustix::pipe::{SpliceFlags, splice};
 
 use super::reactor::Readiness;
 
@@ -33,8 +34,15 @@ impl Socket {
     }
 
     /// Starts to connect. It has ended when the socket is writable.
-    pub fn connect(address: &SocketAddrAny, mark: Option<u32>) -> Result<Self> {
-        Ok(Self::new(connect(address, mark)?, address.address_family() != AddressFamily::UNIX))
+    pub fn connect(
+        address: &SocketAddrAny,
+        mark: Option<u32>,
+        source: Option<IpAddr>,
+    ) -> Result<Self> {
+        Ok(Self::new(
+            connect(address, mark, source)?,
+            address.address_family() != AddressFamily::UNIX,
+        ))
     }
 
     pub fn note(&mut self, readiness: Readiness) {
@@ -120,8 +128,27 @@ impl AsFd for Socket {
     }
 }
 
-/// A non-blocking socket that has started to connect.
-pub fn connect(address: &SocketAddrAny, mark: Option<u32>) -> Result<OwnedFd> {
+impl crate::net::Socket for Socket {}
+
+/// Moves what `socket` takes of the bytes in `pipe`.
+pub fn drain_pipe(pipe: &mut Pipe, socket: BorrowedFd<'_>) -> Result<()> {
+    while !pipe.is_empty() {
+        match splice(pipe.reader(), None, socket, None, pipe.len(), SpliceFlags::NONBLOCK) {
+            Ok(0) | Err(Errno::AGAIN) => break,
+            Ok(len) => pipe.drained(len),
+            Err(Errno::INTR) => {}
+            Err(errno) => return Err(errno),
+        }
+    }
+    Ok(())
+}
+
+/// A non-blocking socket that has started to connect. A `source` need not be this machine's.
+pub fn connect(
+    address: &SocketAddrAny,
+    mark: Option<u32>,
+    source: Option<IpAddr>,
+) -> Result<OwnedFd> {
     let (family, flags) = (address.address_family(), SocketFlags::NONBLOCK | SocketFlags::CLOEXEC);
     let fd = net::socket_with(family, SocketType::STREAM, flags, None)?;
     if family != AddressFamily::UNIX {
@@ -131,6 +158,10 @@ pub fn connect(address: &SocketAddrAny, mark: Option<u32>) -> Result<OwnedFd> {
         }
         if let Some(mark) = mark {
             set_mark(&fd, mark).map_err(|error| errno(&error))?;
+        }
+        if let Some(source) = source {
+            set_transparent(&fd).map_err(|error| errno(&error))?;
+            net::bind(&fd, &SocketAddr::new(source, 0))?;
         }
     }
     match net::connect(&fd, address) {
@@ -151,6 +182,11 @@ pub fn skip_pacing_on_loopback(socket: impl AsFd, address: SocketAddr) {
 
 pub fn set_mark(socket: impl AsFd, mark: u32) -> std::io::Result<()> {
     crate::sys::socket::set_option(socket, libc::SOL_SOCKET, libc::SO_MARK, mark as i32)
+}
+
+/// Lets a socket have other machines' addresses, for TPROXY. It holds for IPv6 too.
+pub fn set_transparent(socket: impl AsFd) -> std::io::Result<()> {
+    crate::sys::socket::set_option(socket, libc::SOL_IP, libc::IP_TRANSPARENT, 1)
 }
 
 /// Whether this machine ran out of something, which is no fault of the peer's.

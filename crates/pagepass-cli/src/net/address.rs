@@ -64,7 +64,7 @@ impl Endpoint {
     pub fn resolve(&self) -> io::Result<Vec<SocketAddrAny>> {
         match self {
             Self::Tcp { host, port } => {
-                Ok((&**host, *port).to_socket_addrs()?.map(Into::into).collect())
+                Ok(super::lookup::look_up(host, *port)?.map(Into::into).collect())
             }
             Self::Unix(path) => Ok(vec![SocketAddrUnix::new(path)?.into()]),
         }
@@ -91,6 +91,15 @@ impl FromStr for Address {
 }
 
 impl Address {
+    /// Whether this has port 0, and binding it could have given `bound`.
+    pub fn is_any_port_of(&self, bound: &Self) -> bool {
+        match (self, bound) {
+            (Self::Tcp(asked), Self::Tcp(bound)) => asked.port() == 0 && asked.ip() == bound.ip(),
+            (Self::Everywhere(0), Self::Everywhere(_)) => true,
+            _ => false,
+        }
+    }
+
     /// The TCP port.
     pub fn port(&self) -> Option<u16> {
         match self {

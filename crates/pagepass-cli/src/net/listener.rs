@@ -7,7 +7,7 @@ use std::path::Path;
 use rustix::io::{Errno, Result as SysResult};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
 
-use super::Address;
+use super::{Address, SocketAccess};
 use crate::base::failure::Failure;
 
 /// The kernel lowers this to `net.core.somaxconn`.
@@ -27,11 +27,19 @@ pub struct Listener {
 
 impl Listener {
     pub fn bind(address: &Address) -> Result<Self, Failure> {
+        Self::bind_for(address, SocketAccess::default())
+    }
+
+    /// A Unix socket has its `access` before anyone can connect.
+    pub fn bind_for(address: &Address, access: SocketAccess<'_>) -> Result<Self, Failure> {
         let bound = match address {
             Address::Tcp(address) => bind_tcp(*address, Families::One),
             Address::Everywhere(port) => bind_everywhere(*port),
             Address::Unix(path) => bind_unix(path),
         };
+        if let (Ok(_), Address::Unix(path)) = (&bound, address) {
+            access.apply(path)?;
+        }
         let listening = bound.and_then(|socket| net::listen(&socket, BACKLOG).map(|()| socket));
         listening.and_then(Self::adopt).map_err(|errno| cannot_listen(address, errno))
     }

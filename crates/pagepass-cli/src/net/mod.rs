@@ -8,6 +8,7 @@ mod listener;
 mod lookup;
 mod loopback;
 mod network;
+mod socket_access;
 mod stream;
 pub mod wire;
 
@@ -18,4 +19,5 @@ pub use listener::Listener;
 pub use lookup::{delegate_lookups, look_up};
 pub use loopback::loopback;
 pub use network::Network;
+pub use socket_access::{SocketAccess, SocketMode, find_group};
 pub use stream::{Socket, Stream};

@@ -77,6 +77,16 @@ pub(super) enum PeerTable {
     Emptied,
 }
 
+impl PeerTable {
+    /// Appends what must open the next block.
+    pub fn confirm(&mut self, out: &mut Vec<u8>) {
+        if *self == Self::Shrunk {
+            *self = Self::Emptied;
+            out.push(0x20);
+        }
+    }
+}
+
 /// Enough about streams that are gone to judge a frame which names one.
 #[derive(Debug, Default)]
 pub(super) struct History {

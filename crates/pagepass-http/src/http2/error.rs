@@ -67,7 +67,7 @@ impl Violation {
             Self::WrongLength => (FrameSize, "a frame has the wrong length for its type"),
             Self::WrongStream => (Protocol, "a frame names a stream that its type does not allow"),
             Self::TooMuchPadding => (Protocol, "padding is longer than its frame"),
-            Self::PushFromClient => (Protocol, "a client cannot push"),
+            Self::PushFromClient => (Protocol, "PUSH_PROMISE is not allowed"),
             Self::BadSetting => (Protocol, "a setting is out of range"),
             Self::IdleStream => (Protocol, "a frame names a stream that was never opened"),
             Self::StreamOutOfOrder => (Protocol, "new streams must have odd, rising numbers"),

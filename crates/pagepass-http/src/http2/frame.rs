@@ -43,7 +43,7 @@ pub(super) mod setting {
     pub const NO_RFC7540_PRIORITIES: u16 = 9;
 }
 
-/// A frame from a client, without its padding.
+/// A frame from the peer, without its padding.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Frame<'a> {
     Data(Data<'a>),
@@ -59,6 +59,10 @@ pub(super) enum Frame<'a> {
     },
     Reset {
         stream: StreamId,
+        code: u32,
+    },
+    GoAway {
+        last: StreamId,
     },
     Settings {
         entries: &'a [[u8; 6]],
@@ -76,7 +80,7 @@ pub(super) enum Frame<'a> {
         stream: StreamId,
         field: &'a [u8],
     },
-    /// Well formed, and of no consequence to this server: `PRIORITY`, `GOAWAY`, unknown kinds.
+    /// Well formed, and of no consequence to us: `PRIORITY` and unknown kinds.
     Ignored,
 }
 
@@ -143,7 +147,7 @@ impl<'a> Frame<'a> {
                 [on @ .., _weight] if u31(on) == stream => return Err(Violation::WrongStream),
                 _ => Self::Ignored,
             },
-            RST_STREAM => exactly::<4>(payload).map(|_code| Self::Reset { stream })?,
+            RST_STREAM => Self::Reset { stream, code: u32::from_be_bytes(exactly(payload)?) },
             SETTINGS if has(flag::ACK) => exactly::<0>(payload).map(|_| Self::SettingsAck)?,
             SETTINGS => match payload.as_chunks() {
                 (entries, []) => Self::Settings { entries },
@@ -151,7 +155,10 @@ impl<'a> Frame<'a> {
             },
             PUSH_PROMISE => return Err(Violation::PushFromClient),
             PING => Self::Ping { payload: exactly(payload)?, is_ack: has(flag::ACK) },
-            GOAWAY if payload.len() < 8 => return Err(Violation::WrongLength),
+            GOAWAY => match *payload {
+                [a, b, c, d, _, _, _, _, ..] => Self::GoAway { last: u31([a, b, c, d]) },
+                _ => return Err(Violation::WrongLength),
+            },
             WINDOW_UPDATE => Self::WindowUpdate { stream, increment: u31(exactly(payload)?) },
             PRIORITY_UPDATE => {
                 let (&stream, field) = payload.split_first_chunk().ok_or(Violation::WrongLength)?;

@@ -170,6 +170,6 @@ impl Shape {
 pub(super) const CONNECTION_SPECIFIC: [&[u8]; 5] =
     [b"connection", b"keep-alive", b"proxy-connection", b"transfer-encoding", b"upgrade"];
 
-fn is_valid_field(name: &[u8], value: &[u8]) -> bool {
+pub(super) fn is_valid_field(name: &[u8], value: &[u8]) -> bool {
     is_lower_token(name) && !CONNECTION_SPECIFIC.contains(&name) && is_value(value)
 }

@@ -1,4 +1,5 @@
-//! The server's side of HTTP/2 (RFC 9113), which never touches a response body.
+//! The server's side of HTTP/2 (RFC 9113), which never touches a response body. The gateway's side
+//! is in [`client`].
 //!
 //! A [`Connection`] decides which stream sends how many bytes next and supplies the frame headers.
 //! The caller puts the payloads between them, so they can stay file ranges.
@@ -39,6 +40,7 @@
 //!   which no window limits.
 //! - Time out a connection that makes no progress.
 
+pub mod client;
 mod connection;
 mod error;
 mod flow;

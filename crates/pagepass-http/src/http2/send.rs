@@ -1,6 +1,6 @@
 //! Responses: their header blocks, and the sharing of the connection among their bodies.
 
-use super::connection::{Connection, PeerTable, Phase};
+use super::connection::{Connection, Phase};
 use super::frame::{self, HEADER_LEN, flag, kind};
 use super::stream::Reply;
 use super::{StreamId, hpack};
@@ -86,17 +86,37 @@ impl<T> Connection<T> {
         out: &mut Vec<u8>,
         fields: impl FnOnce(&mut Vec<u8>),
     ) -> Option<T> {
+        self.send_block(stream, ends_stream, out, |out| {
+            hpack::encode_status(status, out);
+            fields(out);
+        })
+    }
+
+    /// Ends a reply with the trailers that `fields` appends. All that was offered must have been
+    /// committed, and none of it as the last. Returns what was attached to the stream.
+    pub fn send_trailers(
+        &mut self,
+        stream: StreamId,
+        out: &mut Vec<u8>,
+        fields: impl FnOnce(&mut Vec<u8>),
+    ) -> Option<T> {
+        self.send_block(stream, true, out, fields)
+    }
+
+    fn send_block(
+        &mut self,
+        stream: StreamId,
+        ends_stream: bool,
+        out: &mut Vec<u8>,
+        fields: impl FnOnce(&mut Vec<u8>),
+    ) -> Option<T> {
         let index = self.streams.position(stream)?;
         if self.phase == Phase::Failed || !self.streams.0[index].is_replying() {
             return None;
         }
         let start = out.len();
         out.extend_from_slice(&[0; HEADER_LEN]);
-        if self.peer.table == PeerTable::Shrunk {
-            self.peer.table = PeerTable::Emptied;
-            out.push(0x20);
-        }
-        hpack::encode_status(status, out);
+        self.peer.table.confirm(out);
         fields(out);
         let flags = if ends_stream { flag::END_STREAM } else { 0 };
         frame_block(stream, flags, self.peer.max_payload, start, out);
@@ -189,7 +209,13 @@ impl<T> Connection<T> {
 }
 
 /// Turns the block that follows a blank frame header at `start` into one or more frames.
-fn frame_block(stream: StreamId, flags: u8, max_payload: usize, start: usize, out: &mut Vec<u8>) {
+pub(super) fn frame_block(
+    stream: StreamId,
+    flags: u8,
+    max_payload: usize,
+    start: usize,
+    out: &mut Vec<u8>,
+) {
     let block_start = start + HEADER_LEN;
     let len = out.len() - block_start;
     let flags = if len <= max_payload { flags | flag::END_HEADERS } else { flags };

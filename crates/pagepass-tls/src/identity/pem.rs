@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use rustls::pki_types::pem::{PemObject, SectionKind};
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, PrivateKeyDer};
 
 use crate::SetupError;
 use crate::provider::provider;
@@ -18,7 +18,8 @@ const MAX_FILE: u64 = 8 << 20;
 pub(crate) struct Contents {
     pub certificates: Vec<CertificateDer<'static>>,
     pub keys: Vec<PrivateKeyDer<'static>>,
-    /// The labels of the sections that are neither, such as `CERTIFICATE REQUEST`.
+    pub revocations: Vec<CertificateRevocationListDer<'static>>,
+    /// The labels of the sections that are no certificate or key, such as `CERTIFICATE REQUEST`.
     pub others: Vec<String>,
 }
 
@@ -72,6 +73,10 @@ impl Contents {
         let clean = format!("-----BEGIN {label}-----\n{body}\n-----END {label}-----\n");
         match <(SectionKind, Vec<u8>)>::pem_slice_iter(clean.as_bytes()).next() {
             Some(Ok((SectionKind::Certificate, der))) => self.certificates.push(der.into()),
+            Some(Ok((SectionKind::Crl, der))) => {
+                self.revocations.push(der.into());
+                self.others.push(label.into());
+            }
             Some(Ok((kind, der))) => match PrivateKeyDer::from_pem(kind, der) {
                 Some(key) => self.keys.push(key),
                 None => self.others.push(label.into()),

@@ -14,6 +14,7 @@ use rustls::{CommonState, HandshakeKind, SupportedCipherSuite};
 use super::buffers::{Held, receive, with_scratch};
 use super::schedule::{Schedule, Secrets};
 use super::{Established, Receiver, Sender};
+use crate::PeerCertificate;
 use crate::error::{PlainHttp, invalid};
 use crate::exporter;
 use crate::record::{MAX_SEALED, ReceiveKeys, SendKeys, record_len};
@@ -130,6 +131,8 @@ impl Handshake {
         let state = self.state();
         let protocol = state.alpn_protocol().map(Box::from);
         let resumed = state.handshake_kind() == Some(HandshakeKind::Resumed);
+        let shown = state.peer_certificates().filter(|_| matches!(self.role, Role::Server(_)));
+        let client = shown.and_then(<[_]>::first).map(|leaf| PeerCertificate::new(leaf));
         let suite = state.negotiated_cipher_suite().ok_or(rustls::Error::HandshakeNotComplete)?;
         if self.shown > 0 {
             return Err(rustls::PeerMisbehaved::KeyEpochWithPendingFragment.into());
@@ -154,7 +157,7 @@ impl Handshake {
             Receiver::new(ReceiveKeys::new(suite, keys.rx)?, Arc::clone(&schedule), early);
         let sender = Sender::new(SendKeys::new(suite, keys.tx)?, schedule, self.output, limit);
         let exporter = self.exporter.map(Box::new);
-        Ok(Established { receiver, sender, protocol, suite, resumed, exporter })
+        Ok(Established { receiver, sender, protocol, suite, resumed, exporter, client })
     }
 }
 

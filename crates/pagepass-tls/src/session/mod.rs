@@ -9,6 +9,7 @@ mod sender;
 use std::io;
 use std::mem;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 
 use pagepass::internal::{QueuedFile, SendQueue};
 use pagepass::{Error, Progress, Side, Stop};
@@ -21,7 +22,7 @@ use self::handshake::{Handshake, Role};
 pub use self::receiver::Receiver;
 pub use self::sender::Sender;
 use crate::error::invalid;
-use crate::{Offload, Version, exporter};
+use crate::{Offload, PeerCertificate, Version, exporter};
 
 /// One TLS connection. Every call takes its socket, which must be the same each time.
 ///
@@ -45,6 +46,7 @@ struct Established {
     suite: SupportedCipherSuite,
     resumed: bool,
     exporter: Option<Box<OkmBlock>>,
+    client: Option<Arc<PeerCertificate>>,
 }
 
 impl Session {
@@ -120,6 +122,11 @@ impl Session {
     /// The protocol agreed by ALPN.
     pub fn alpn(&self) -> Option<&[u8]> {
         self.established()?.protocol.as_deref()
+    }
+
+    /// On a server, the certificate that the client has shown.
+    pub fn client_certificate(&self) -> Option<&Arc<PeerCertificate>> {
+        self.established()?.client.as_ref()
     }
 
     /// The version agreed.

@@ -93,6 +93,9 @@ impl Connection {
                     Stage::Dialing(Dial::new(token, client.address.map(|address| address.ip())))
                 }
                 Stage::Dialing(dial) => {
+                    if !route.admits(client.address) {
+                        return Err(Ending::relay(Reason::Denied));
+                    }
                     // What a client sent before it failed is still delivered, unless it would wait.
                     if client.socket.error.is_some() && dial.is_queued() {
                         return Err(Ending::of(End::Client, client.socket.error));
@@ -105,7 +108,13 @@ impl Connection {
                         *route = Arc::clone(newer);
                     }
                     if route.is_transparent && !dial.is_connecting() {
-                        let original = client.socket.original_destination();
+                        let original = match &route.tproxy {
+                            // One that came to our own port would be sent there again.
+                            Some(own) => {
+                                client.socket.local_address().filter(|to| !own.contains(&to.port()))
+                            }
+                            None => client.socket.original_destination(),
+                        };
                         let original = original.ok_or(Ending::relay(Reason::NotRedirected))?;
                         client.destination.get_or_insert(original);
                         dial.aim_at(original, &route.upstream, turn.now());

@@ -1,8 +1,8 @@
 //! The main thread's part: putting settings into force, all of them or none.
 
-use std::collections::HashMap;
 use std::io::IsTerminal;
-use std::path::PathBuf;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -10,18 +10,19 @@ use std::time::Duration;
 use rustix::net::{AddressFamily, SocketType};
 
 use super::capture::{Capture, Rotation};
+use super::listeners::{Listeners, take_or_bind};
 use super::options::Options;
-use super::plan::{Frontend, Plan, Route};
+use super::plan::{self, Frontend, Plan, Route};
 use super::report;
 use super::worker::Worker;
 use crate::base::failure::{Failure, say};
-use crate::daemon::lifecycle::{Daemon, Lifecycle};
+use crate::daemon::lifecycle::{Account, Daemon, Handover, Lifecycle, confine};
 use crate::daemon::log::{Backlog, Format, Log};
 use crate::daemon::metrics::PerWorker;
 use crate::daemon::reactor::{Signals, Workers, raise_descriptor_limit};
 use crate::daemon::socket;
 use crate::daemon::upstream::Watch;
-use crate::net::{Address, Listener};
+use crate::net::{Address, Listener, SocketAccess};
 
 /// Descriptors for the standard streams, the log, the capture, scrapes and a few pipes.
 const RESERVED: usize = 24;
@@ -32,8 +33,10 @@ pub struct Control {
     options: Options,
     /// Shared with the metrics thread.
     plan: Arc<Mutex<Arc<Plan>>>,
-    /// By the address asked for, so that port 0 keeps its port over a reload.
-    listeners: HashMap<Address, Arc<Listener>>,
+    listeners: Listeners,
+    /// Those of the metrics and for an upgrade.
+    others: Vec<Arc<Listener>>,
+    handover: Handover,
     watches: Vec<Watch>,
     backlog: Arc<Backlog>,
 }
@@ -42,16 +45,28 @@ impl Control {
     pub fn start(options: Options, lifecycle: &mut Lifecycle) -> Result<Self, Failure> {
         raise_descriptor_limit();
         let worker_count = Workers::<Worker>::count(options.workers)?;
-        let metrics = options.metrics.as_ref().map(Listener::bind).transpose()?;
+        let account = options.user.as_deref().map(Account::find).transpose()?;
+
+        // First what may need root. The routes' listeners come last, as in a handover.
+        let taken = lifecycle.inherit(options.upgrade_socket.as_deref())?;
+        let mut inherited: Vec<_> = taken.into_iter().map(|(listener, _)| listener).collect();
+        let mut bind = |address| take_or_bind(&mut inherited, &address, SocketAccess::default());
+        let metrics = options.metrics.clone().map(&mut bind).transpose()?;
+        let upgrade = options.upgrade_socket.clone().map(Address::Unix).map(bind).transpose()?;
+        let listeners = Listeners::default().renewed(&options, &mut inherited)?;
+        let log = options.access_log.iter().filter(|path| *path != Path::new("-")).cloned();
+        confine(account.as_ref(), &log.collect::<Vec<_>>(), None, || Ok(()))?;
+
         let unrouted = PerWorker::new(worker_count);
         let counters = unrouted.clone();
         let workers = Workers::start(options.workers, move |reactor| {
             Ok(Worker::new(reactor, counters.clone()))
         })?;
-        let (plan, listeners, watches) = Default::default();
-        let backlog = Arc::clone(&lifecycle.backlog);
+        let (plan, handover, watches) = Default::default();
+        let others = metrics.iter().chain(&upgrade).cloned().collect();
+        let (own, backlog) = (options.clone(), Arc::clone(&lifecycle.backlog));
         let mut control =
-            Self { workers, options: options.clone(), plan, listeners, watches, backlog };
+            Self { workers, options: own, plan, listeners, others, handover, watches, backlog };
         control.reload(options)?;
         if let Some(listener) = metrics {
             let (address, plan) = (listener.address().clone(), Arc::clone(&control.plan));
@@ -59,6 +74,7 @@ impl Control {
             lifecycle.serve_metrics(listener, render)?;
             say(format_args!("metrics on {address}"));
         }
+        upgrade.map(|socket| lifecycle.take_over(socket, &control.handover)).transpose()?;
         Ok(control)
     }
 
@@ -82,7 +98,7 @@ impl Control {
 
     fn announce(&self, old: &Plan, new: &Plan, listening: &[(Arc<Listener>, Arc<Frontend>)]) {
         for (listener, frontend) in listening {
-            if !self.listeners.contains_key(&frontend.address) {
+            if old.generation == 0 || !self.listeners.open.contains_key(&frontend.address) {
                 say(format_args!("relay listening on {}", listener.address()));
             }
         }
@@ -108,24 +124,14 @@ impl Daemon for Control {
         check_marks(&options)?;
         let routes = routes(&options, &old, self.workers.len());
         let pairs = || options.route.iter().map(|route| &route.value).zip(&routes);
-        let mut listening = Vec::new();
-        for frontend in Frontend::all(pairs()) {
-            let listener = match self.listeners.get(&frontend.address) {
-                Some(listener) => Arc::clone(listener),
-                None => Arc::new(Listener::bind(&frontend.address)?),
-            };
-            // A redirect can bring other machines' clients to a loopback address.
-            if let (Address::Tcp(address), false) =
-                (&frontend.address, frontend.first.is_transparent)
-            {
-                socket::skip_pacing_on_loopback(&*listener, *address);
-            }
-            listening.push((listener, Arc::new(frontend)));
-        }
+        let listeners = self.listeners.renewed(&options, &mut Vec::new())?;
+        let tagged = |to: Frontend| (Arc::clone(&listeners.open[&to.address]), Arc::new(to));
+        let listening: Vec<_> = Frontend::all(pairs()).into_iter().map(tagged).collect();
         let mut watches = Vec::new();
         for (options, route) in pairs() {
             watches.extend(route.watch(options)?);
         }
+        watches.iter().for_each(Watch::settle);
         let descriptors = raise_descriptor_limit();
         let spoken_for = RESERVED + 4 * self.workers.len() + listening.len() + watches.len();
         let max_connections = connection_cap(&options, descriptors.saturating_sub(spoken_for));
@@ -138,12 +144,18 @@ impl Daemon for Control {
         self.workers.listen(&listening);
         self.announce(&old, &plan, &listening);
         *self.plan.lock().unwrap_or_else(PoisonError::into_inner) = plan;
-        self.listeners =
-            listening.into_iter().map(|(to, frontend)| (frontend.address.clone(), to)).collect();
-        if (options.workers, &options.metrics) != (self.options.workers, &self.options.metrics) {
-            say("workers and metrics keep their old values (restart to change them)");
-            (options.workers, options.metrics) =
-                (self.options.workers, self.options.metrics.take());
+        let routed = listening.iter().map(|(listener, _)| listener);
+        self.handover.set(self.others.iter().chain(routed).map(|listener| (listener, false)));
+        self.listeners = listeners;
+        let fixed = |it: &Options| {
+            (it.workers, it.metrics.clone(), it.user.clone(), it.upgrade_socket.clone())
+        };
+        if fixed(&options) != fixed(&self.options) {
+            say(
+                "workers, metrics, user and upgrade-socket keep their old values (restart to change them)",
+            );
+            (options.workers, options.metrics, options.user, options.upgrade_socket) =
+                fixed(&self.options);
         }
         (self.options, self.watches) = (options, watches);
         Ok(())
@@ -154,7 +166,7 @@ impl Daemon for Control {
     }
 
     fn drain(self, signals: &mut Signals) {
-        drop(self.listeners);
+        drop((self.listeners, self.others));
         say("draining; another signal stops at once");
         let timeout = self.options.drain_timeout.map_or(Duration::from_secs(30), |time| time.0);
         self.workers.drain(timeout, signals);
@@ -166,6 +178,10 @@ impl Daemon for Control {
 pub fn check(options: &Options) -> Result<(), Failure> {
     Workers::<Worker>::count(options.workers)?;
     check_marks(options)?;
+    options.user.as_deref().map(Account::find).transpose()?;
+    for route in &options.route {
+        plan::probe(route).and(route.socket_access().group())?;
+    }
     let mut addresses: Vec<_> = options.metrics.iter().cloned().collect();
     for address in options.route.iter().flat_map(|route| &route.listen) {
         // Routes may share an address, but not with the metrics.
@@ -208,11 +224,20 @@ fn connection_cap(options: &Options, descriptors: usize) -> usize {
 
 /// Finds a missing privilege now, and not at every connection.
 fn check_marks(options: &Options) -> Result<(), Failure> {
-    let Some(mark) = options.route.iter().find_map(|route| route.mark) else { return Ok(()) };
-    let probe = rustix::net::socket(AddressFamily::INET, SocketType::STREAM, None);
-    probe.map_err(Into::into).and_then(|probe| socket::set_mark(probe, mark)).map_err(|error| {
-        Failure::cannot("mark connections", error).remedy("grant CAP_NET_ADMIN, or remove mark")
-    })
+    let try_on_a_socket = |action, key, set: &dyn Fn(OwnedFd) -> std::io::Result<()>| {
+        let probe = rustix::net::socket(AddressFamily::INET, SocketType::STREAM, None);
+        probe.map_err(Into::into).and_then(set).map_err(|error| {
+            Failure::cannot(action, error)
+                .remedy(format_args!("grant CAP_NET_ADMIN, or remove {key}"))
+        })
+    };
+    if let Some(mark) = options.route.iter().find_map(|route| route.mark) {
+        try_on_a_socket("mark connections", "mark", &|probe| socket::set_mark(probe, mark))?;
+    }
+    if options.route.iter().any(|route| route.keep_source) {
+        try_on_a_socket("use clients' addresses", "keep-source", &socket::set_transparent)?;
+    }
+    Ok(())
 }
 
 fn log_settings(options: &Options) -> Option<(Option<PathBuf>, Format)> {

@@ -88,7 +88,7 @@ impl Mirrors {
             count(Outcome::Skipped);
             return None;
         };
-        let Ok(socket) = Socket::connect(address, route.upstream.mark) else {
+        let Ok(socket) = Socket::connect(address, route.upstream.mark, None) else {
             count(Outcome::Failed);
             rest(&settings.to, reactor.now());
             return None;

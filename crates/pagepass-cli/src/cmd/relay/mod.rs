@@ -11,6 +11,7 @@ mod control;
 mod counters;
 mod ending;
 mod greeting;
+mod listeners;
 mod mirror;
 mod opening;
 mod options;

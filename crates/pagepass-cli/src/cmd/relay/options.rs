@@ -1,6 +1,6 @@
 //! The settings as they are given. Each flag is also a key of the file, so one struct reads both.
 
-use std::num::{NonZeroU32, NonZeroUsize};
+use std::num::{NonZeroU16, NonZeroU32, NonZeroUsize};
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
@@ -10,8 +10,8 @@ use crate::base::config::{self, Layered, Located};
 use crate::base::failure::Failure;
 use crate::base::units::{Size, Time};
 use crate::daemon::log::Format;
-use crate::daemon::upstream::{Balance, Health, Target};
-use crate::net::{Address, Endpoint};
+use crate::daemon::upstream::{Balance, Escaped, Health, Target};
+use crate::net::{Address, Endpoint, Network, SocketAccess, SocketMode};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -61,6 +61,12 @@ pub struct Options {
     /// Older capture files to keep [default: 3]
     #[arg(long, value_name = "N")]
     pub capture_keep: Option<u16>,
+    /// Take over the listeners of the relay that answers on this Unix socket, then answer on it
+    #[arg(long, value_name = "PATH")]
+    pub upgrade_socket: Option<PathBuf>,
+    /// Become this user once the ports are bound
+    #[arg(long, value_name = "USER[:GROUP]")]
+    pub user: Option<String>,
     #[arg(skip)]
     pub route: Vec<Located<RouteOptions>>,
 }
@@ -74,6 +80,18 @@ pub struct RouteOptions {
     /// Where to listen: PORT (loopback), :PORT (everywhere), HOST:PORT or unix:PATH
     #[arg(long, short, value_name = "ADDR")]
     pub listen: Vec<Address>,
+    /// The permissions of its Unix sockets, such as 660 [default: by the umask]
+    #[arg(long, value_name = "MODE")]
+    pub socket_mode: Option<SocketMode>,
+    /// The group of those sockets
+    #[arg(long, value_name = "GROUP")]
+    pub socket_group: Option<String>,
+    /// Relay only these addresses
+    #[arg(long, value_name = "NETWORK", value_delimiter = ',')]
+    pub allow: Vec<Network>,
+    /// Refuse these addresses, even if allowed
+    #[arg(long, value_name = "NETWORK", value_delimiter = ',')]
+    pub deny: Vec<Network>,
     #[arg(skip)]
     pub server_name: Vec<ServerName>,
     /// The backends, each as ADDR[,weight=N][,max=N]
@@ -85,6 +103,12 @@ pub struct RouteOptions {
     /// Instead of --to, connect to where a redirected connection was going
     #[arg(long)]
     pub transparent: bool,
+    /// Take connections from a TPROXY rule; without --to, connect to where they were going
+    #[arg(long)]
+    pub tproxy: bool,
+    /// Connect from each client's own address
+    #[arg(long)]
+    pub keep_source: bool,
     /// Put this firewall mark on outgoing connections, to exempt them from the redirect
     #[arg(long, value_name = "N")]
     pub mark: Option<u32>,
@@ -97,9 +121,33 @@ pub struct RouteOptions {
     /// How long each may wait [default: 30s]
     #[arg(long, value_name = "TIME")]
     pub queue_timeout: Option<Time>,
-    /// Check backends by connecting (tcp), or by an HTTP GET of a path (/healthz)
-    #[arg(long, value_name = "tcp|PATH")]
+    /// Check backends: tcp, a GET of /PATH, or postgres or redis for a primary, or with :replica
+    #[arg(long, value_name = "CHECK")]
     pub health: Option<Health>,
+    /// Check this port in place of each backend's own
+    #[arg(long, value_name = "PORT")]
+    pub health_port: Option<NonZeroU16>,
+    /// What a tcp check sends; it may have \r, \n and \xHH
+    #[arg(long, value_name = "TEXT")]
+    pub health_send: Option<Escaped>,
+    /// What the reply to a tcp or HTTP check must hold
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub health_expect: Option<Escaped>,
+    /// The user of a database's check [default: postgres, or Redis's default]
+    #[arg(long, value_name = "NAME")]
+    pub health_user: Option<String>,
+    /// A file that holds that user's password
+    #[arg(long, value_name = "FILE")]
+    pub health_password_file: Option<PathBuf>,
+    /// The database of a postgres check [default: postgres]
+    #[arg(long, value_name = "NAME")]
+    pub health_database: Option<String>,
+    /// Go back to a backend when it recovers [default: true, but false in a check for a primary]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub failback: Option<bool>,
+    /// Reset the connections of a backend that is down [default: only in a check for a primary]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub close_on_down: Option<bool>,
     /// The time between checks [default: 2s]
     #[arg(long, value_name = "TIME")]
     pub health_interval: Option<Time>,
@@ -144,6 +192,17 @@ pub struct RouteOptions {
     pub method: Option<Mode>,
 }
 
+impl RouteOptions {
+    /// Whether it connects to where each client was going.
+    pub fn is_transparent(&self) -> bool {
+        self.transparent || (self.tproxy && self.to.is_empty())
+    }
+
+    pub fn socket_access(&self) -> SocketAccess<'_> {
+        SocketAccess { mode: self.socket_mode, group: self.socket_group.as_deref() }
+    }
+}
+
 impl Args {
     /// Reads the file, if there is one, and lays the flags over it.
     pub fn options(&self) -> Result<Options, Failure> {
@@ -177,8 +236,9 @@ impl Args {
                 }),
             }
         }
-        let RouteOptions { to, backup, transparent, .. } = &self.route;
-        if routes.is_empty() || !to.is_empty() || !backup.is_empty() || *transparent {
+        let RouteOptions { to, backup, .. } = &self.route;
+        if routes.is_empty() || !to.is_empty() || !backup.is_empty() || self.route.is_transparent()
+        {
             routes.push(RouteOptions { name: Some("default".into()), ..self.route.clone() });
         }
         routes.into_iter().map(|route| Located::flag("--listen", route)).collect()
@@ -200,16 +260,19 @@ impl Layered for Options {
             capture: flags.capture.or(file.capture),
             capture_size: flags.capture_size.or(file.capture_size),
             capture_keep: flags.capture_keep.or(file.capture_keep),
+            upgrade_socket: flags.upgrade_socket.or(file.upgrade_socket),
+            user: flags.user.or(file.user),
             route: file.route,
         };
     }
 
     fn anchor(&mut self, file: &Path) {
-        let mut paths: Vec<_> = self.capture.iter_mut().collect();
+        let mut paths: Vec<_> = self.capture.iter_mut().chain(&mut self.upgrade_socket).collect();
         paths.extend(self.access_log.iter_mut().filter(|path| *path != Path::new("-")));
         let mut addresses: Vec<_> = self.metrics.iter_mut().collect();
         for Located { value: route, .. } in &mut self.route {
             addresses.extend(&mut route.listen);
+            paths.extend(&mut route.health_password_file);
             let targets = route.to.iter_mut().chain(&mut route.backup);
             for endpoint in targets.map(|target| &mut target.endpoint).chain(&mut route.mirror) {
                 if let Endpoint::Unix(path) = endpoint {

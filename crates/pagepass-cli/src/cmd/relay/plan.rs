@@ -11,16 +11,15 @@ use super::counters::Counters;
 use super::options::RouteOptions;
 use super::validate;
 use super::values::{Mode, ProxyVersion, Sender};
+use crate::base::config;
 use crate::base::failure::Failure;
-use crate::base::units::Time;
 use crate::daemon::log::Log;
 use crate::daemon::metrics::PerWorker;
 use crate::daemon::reactor;
-use crate::daemon::upstream::{Backend, Balancer, Checks, Upstream, Watch};
+use crate::daemon::upstream::{
+    Backend, Balancer, Checks, Health, Login, Loyalty, Probe, Role, Upstream, Watch, period,
+};
 use crate::net::{Address, Network};
-
-/// Stands for a timeout of 0: far off, yet safe to add to an `Instant`.
-const NEVER: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 /// A worker's loop: it is sent each new plan, and a listener's tag is its routes.
 pub type Reactor = reactor::Reactor<Arc<Plan>, Arc<Frontend>>;
@@ -49,6 +48,12 @@ pub struct Route {
     /// A transparent route has one without backends.
     pub upstream: Arc<Upstream>,
     pub is_transparent: bool,
+    /// The ports of its listeners, if TPROXY brings its clients.
+    pub tproxy: Option<Vec<u16>>,
+    allow: Vec<Network>,
+    deny: Vec<Network>,
+    /// The time between checks, if a backend that is down loses its connections.
+    pub closes_on_down: Option<Duration>,
     pub timeouts: Timeouts,
     pub keepalive: Option<Duration>,
     pub send_proxy: Option<ProxyVersion>,
@@ -86,12 +91,6 @@ impl MirrorSettings {
     }
 }
 
-/// A time setting, or its default in seconds. 0 means never.
-fn period(setting: Option<Time>, default: u64) -> Duration {
-    let time = setting.map_or(Duration::from_secs(default), |time| time.0);
-    if time.is_zero() { NEVER } else { time }
-}
-
 impl Route {
     /// The route that follows `old`'s route of the same name, with its counts and its backends' state.
     pub fn new(options: &RouteOptions, old: &Plan, workers: usize) -> Self {
@@ -104,6 +103,10 @@ impl Route {
             options.health.is_some(),
             former.map(|route| &route.upstream.balancer),
         );
+        let is_for_writes = options.health.as_ref().and_then(Health::role) == Some(Role::Primary);
+        let stays = !options.failback.unwrap_or(!is_for_writes);
+        let balancer = balancer.with_loyalty(Loyalty { is_exclusive: is_for_writes, stays });
+        let closes_on_down = options.close_on_down.unwrap_or(is_for_writes);
         let upstream = Arc::new(Upstream {
             name: format!("route {name}"),
             balancer,
@@ -112,6 +115,7 @@ impl Route {
             queue_timeout: period(options.queue_timeout, 30),
             connect_timeout: period(options.connect_timeout, 5),
             mark: options.mark,
+            keeps_source: options.keep_source,
         });
         let mirror = options
             .mirror
@@ -120,13 +124,20 @@ impl Route {
         Self {
             generation: old.generation + 1,
             upstream,
-            is_transparent: options.transparent,
+            is_transparent: options.is_transparent(),
+            tproxy: options
+                .tproxy
+                .then(|| options.listen.iter().filter_map(Address::port).collect()),
+            allow: options.allow.clone(),
+            deny: options.deny.clone(),
+            closes_on_down: closes_on_down.then(|| period(options.health_interval, 2)),
             timeouts: Timeouts {
                 preamble: period(options.preamble_timeout, 10),
                 idle: period(options.idle_timeout, 3600),
                 half_closed: period(options.half_closed_timeout, 300),
             },
-            keepalive: Some(period(options.keepalive, 60)).filter(|&time| time != NEVER),
+            keepalive: Some(period(options.keepalive, 60))
+                .filter(|_| options.keepalive.is_none_or(|time| !time.0.is_zero())),
             send_proxy: options.send_proxy,
             mirror,
             mode: options.method.unwrap_or_default(),
@@ -142,7 +153,8 @@ impl Route {
 
     pub fn shortest_timeout(&self) -> Duration {
         let (Timeouts { preamble, idle, half_closed }, to) = (&self.timeouts, &self.upstream);
-        to.queue_timeout.min(to.connect_timeout).min(*preamble).min(*idle).min(*half_closed)
+        let own = [*preamble, *idle, *half_closed].into_iter().chain(self.closes_on_down);
+        own.fold(to.queue_timeout.min(to.connect_timeout), Duration::min)
     }
 
     /// Looks up the names that have no address yet, which blocks.
@@ -153,18 +165,40 @@ impl Route {
 
     /// Starts the look-ups and health checks.
     pub fn watch(&self, options: &RouteOptions) -> Result<Vec<Watch>, Failure> {
-        let checks = |health| Checks {
+        let checks = |probe| Checks {
             resolve_interval: period(options.resolve_interval, 10),
-            health,
-            health_interval: period(options.health_interval, 2),
             threshold: options.health_threshold.map_or(2, Into::into),
-            preamble: ProxyVersion::header(self.send_proxy, None),
+            ..Checks::new(probe, options.health_interval)
         };
-        let backends = self.backends().map(|backend| (backend, options.health.clone()));
+        let probe = probe(options)?;
+        let backends = self.backends().map(|backend| (backend, probe.clone()));
         let all = backends.chain(self.mirror.iter().map(|mirror| (&mirror.to, None)));
-        all.filter_map(|(to, health)| Watch::start(&self.upstream, to, checks(health)).transpose())
+        all.filter_map(|(to, probe)| Watch::start(&self.upstream, to, checks(probe)).transpose())
             .collect()
     }
+
+    /// A client on a Unix socket has no address, and so is on no list.
+    pub fn admits(&self, client: Option<SocketAddr>) -> bool {
+        let listed = |list| client.is_some_and(|client| Network::any_holds(list, client.ip()));
+        !listed(&self.deny) && (self.allow.is_empty() || listed(&self.allow))
+    }
+}
+
+/// A route's health check, with its password read.
+pub fn probe(options: &RouteOptions) -> Result<Option<Probe>, Failure> {
+    let password = options.health_password_file.as_deref().map(config::read_text).transpose()?;
+    let password = password.map(|text| text.trim_matches(['\r', '\n']).to_owned());
+    let (user, database) = (options.health_user.clone(), options.health_database.clone());
+    // Another port belongs to another program.
+    let header = options.send_proxy.filter(|_| options.health_port.is_none());
+    Ok(options.health.clone().map(|health| Probe {
+        port: options.health_port,
+        preamble: ProxyVersion::header(header, None),
+        send: options.health_send.clone().map(|text| text.0).unwrap_or_default(),
+        expect: options.health_expect.clone().map(|text| text.0),
+        login: Login { user, password, database },
+        ..Probe::new(health)
+    }))
 }
 
 /// The routes behind one listener.

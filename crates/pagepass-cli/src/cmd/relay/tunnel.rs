@@ -226,6 +226,10 @@ impl Tunnel {
 
     /// Applies the timeouts. Keepalive is set here too, so a short connection never pays for it.
     pub fn tick(&mut self, client: &Socket, route: &Route, now: Instant) -> Result<(), Ending> {
+        let backend = self.upstream.lease.as_ref().filter(|_| route.closes_on_down.is_some());
+        if backend.is_some_and(|lease| !route.upstream.balancer.is_up(lease.backend())) {
+            return Err(Ending::relay(Reason::BackendDown));
+        }
         let sockets = [client, &self.upstream.socket];
         if let Some(idle) = route.keepalive.filter(|_| !self.has_keepalive) {
             sockets.iter().for_each(|socket| socket.keep_alive(idle));

@@ -9,6 +9,7 @@ use super::capture::MIN_SIZE;
 use super::options::{Options, RouteOptions};
 use crate::base::config::Located;
 use crate::base::failure::Failure;
+use crate::daemon::upstream::Health;
 use crate::net::{Address, Endpoint};
 
 /// A key, and what is wrong with it.
@@ -47,12 +48,16 @@ fn backends(route: &RouteOptions) -> Result<(), Fault> {
     if route.listen.is_empty() {
         return fault("listen", "is missing (give an address such as 127.0.0.1:5432)");
     }
-    if route.transparent {
+    if route.transparent && route.tproxy {
+        return fault("transparent", "is for REDIRECT, and tproxy for TPROXY (keep one)");
+    }
+    if route.is_transparent() {
+        let key = if route.tproxy { "tproxy" } else { "transparent" };
         if !route.to.is_empty() || !route.backup.is_empty() || route.health.is_some() {
-            return fault("transparent", "has no backends (remove to, backup and health)");
+            return fault(key, "has no backends (remove to, backup and health)");
         }
         if route.listen.iter().any(|address| address.port().is_none()) {
-            return fault("transparent", "needs TCP (listen on a port, not a Unix socket)");
+            return fault(key, "needs TCP (listen on a port, not a Unix socket)");
         }
     } else if route.to.is_empty() {
         return fault("to", "is missing (give a backend such as 10.0.0.1:5432)");
@@ -100,11 +105,35 @@ fn settings(route: &RouteOptions) -> Result<(), Fault> {
             return fault(key, "is too short (use 10ms or more)");
         }
     }
+    let (health, is_checked) = (route.health.as_ref(), route.health.is_some());
+    let is_database = health.and_then(Health::role).is_some();
+    let is_postgres = matches!(health, Some(Health::Postgres(_)));
+    let has_socket = route.listen.iter().any(|address| address.port().is_none());
     for (key, is_given, needs, has) in [
+        ("health-port", route.health_port.is_some(), "health", is_checked),
+        ("failback", route.failback.is_some(), "health", is_checked),
+        ("close-on-down", route.close_on_down.is_some(), "health", is_checked),
+        ("health-send", route.health_send.is_some(), "health to tcp", health == Some(&Health::Tcp)),
+        (
+            "health-expect",
+            route.health_expect.is_some(),
+            "health to tcp or a path",
+            is_checked && !is_database,
+        ),
+        ("health-user", route.health_user.is_some(), "health to postgres or redis", is_database),
+        (
+            "health-password-file",
+            route.health_password_file.is_some(),
+            "health to postgres or redis",
+            is_database,
+        ),
+        ("health-database", route.health_database.is_some(), "health to postgres", is_postgres),
+        ("socket-mode", route.socket_mode.is_some(), "listen to a Unix socket", has_socket),
+        ("socket-group", route.socket_group.is_some(), "listen to a Unix socket", has_socket),
         ("mirror-share", route.mirror_share.is_some(), "mirror", route.mirror.is_some()),
         ("mirror-buffer", route.mirror_buffer.is_some(), "mirror", route.mirror.is_some()),
-        ("health-interval", route.health_interval.is_some(), "health", route.health.is_some()),
-        ("health-threshold", route.health_threshold.is_some(), "health", route.health.is_some()),
+        ("health-interval", route.health_interval.is_some(), "health", is_checked),
+        ("health-threshold", route.health_threshold.is_some(), "health", is_checked),
     ] {
         if is_given && !has {
             return fault(key, format_args!("does nothing alone (set {needs} too)"));
@@ -140,6 +169,12 @@ impl<'a> Taken<'a> {
                 return fault(
                     "accept-proxy",
                     format_args!("differs among the routes on {address} ({remedy})"),
+                );
+            }
+            if self.first_at[address].tproxy != route.tproxy {
+                return fault(
+                    "tproxy",
+                    format_args!("differs among the routes on {address} (set it in all)"),
                 );
             }
             if route.server_name.is_empty() && !self.server_names.insert((address, None)) {

@@ -4,7 +4,8 @@ use std::fmt::Write;
 use std::path::Path;
 
 use super::options::Options;
-use super::server::Checked;
+use super::origin::Origin;
+use super::server::{Checked, check_spool};
 use super::site::Site;
 use super::{listeners, tls};
 use crate::base::failure::{Failure, print, printable, say};
@@ -15,18 +16,20 @@ use crate::net::{Listener, Network};
 pub fn run(checked: &Checked) -> Result<(), Failure> {
     let Checked { options, settings, plan, account, .. } = checked;
     Listener::check(&listeners::addresses(options))?;
-    let log = options.log_file();
-    log.as_deref().map(Log::check).transpose()?;
+    listeners::access(options).group()?;
+    let logs = options.log_files();
+    logs.iter().try_for_each(|log| Log::check(log))?;
     plan.iter().try_for_each(tls::Plan::check_before_confinement)?;
 
     // The rest happens as the server's user, for whom the missing files have been made by then.
     account.as_ref().map(Account::assume).transpose()?;
-    log.as_deref().filter(|log| log.exists()).map(Log::check).transpose()?;
+    logs.iter().filter(|log| log.exists()).try_for_each(|log| Log::check(log))?;
+    check_spool(options)?;
     plan.iter().try_for_each(tls::Plan::check_state)?;
-    settings.sites.iter().try_for_each(|site| site.check_access())?;
+    settings.sites.with_roots().try_for_each(|site| site.check_access())?;
 
     let mut report = String::new();
-    for (site, options) in settings.sites.iter().zip(options.sites()) {
+    for (site, options) in settings.sites.all().zip(options.sites()) {
         describe(site, &options, &mut report);
     }
     print(report)?;
@@ -50,17 +53,25 @@ fn describe(site: &Site, options: &Options, report: &mut String) {
             format!(", {words} {}", networks.join(", "))
         }
     };
-    let from = listed("only from", &site.allow) + &listed("not from", &site.deny);
+    let backends = |origin: &Origin| {
+        origin.upstream.balancer.backends().map(|it| &*it.label).collect::<Vec<_>>().join(", ")
+    };
+    let mut from = listed("only from", &site.allow) + &listed("not from", &site.deny);
+    from.extend(site.needs_certificate.then_some(", with a client certificate"));
+    from.extend(site.auth.as_ref().map(|auth| format!(", if {} agrees", backends(&auth.origin))));
     let hosts =
         if options.hosts.is_empty() { "any other host".into() } else { options.hosts.join(", ") };
     let readers = if site.private { &holders } else { "anyone" };
     let writers = site.upload.map_or("nobody".into(), |_| format!("{holders}{from}"));
-    for line in [
-        format!("{}/ on {hosts}", String::from_utf8_lossy(site.prefix())),
-        format!("  root   {}", site.root.path.display()),
-        format!("  read   {readers}{from}"),
-        format!("  write  {writers}"),
-    ] {
+    let mut lines = vec![format!("{}/ on {hosts}", String::from_utf8_lossy(site.prefix()))];
+    lines.extend(site.serves_files.then(|| format!("  root   {}", site.root.path.display())));
+    lines.extend(site.proxy.as_ref().map(|proxy| format!("  proxy  {}", backends(&proxy.origin))));
+    lines.extend(site.internal.iter().map(|it| format!("  accel  {}", it.root.path.display())));
+    match site.proxy {
+        Some(_) => lines.push(format!("  use    {readers}{from}")),
+        None => lines.extend([format!("  read   {readers}{from}"), format!("  write  {writers}")]),
+    }
+    for line in lines {
         let _ = writeln!(report, "{}", printable(line));
     }
 }

@@ -1,5 +1,6 @@
 //! Who the client is, and how many connections each has.
 
+use std::io::Write;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
@@ -75,4 +76,26 @@ pub fn behind_proxies(
         }
     }
     client
+}
+
+pub fn push_address(out: &mut Vec<u8>, address: IpAddr) {
+    let IpAddr::V4(address) = address else { return drop(write!(out, "{address}")) };
+    // By hand: `Display` would cost as much as the rest of a log line.
+    for octet in address.octets() {
+        out.extend_from_slice(itoa::Buffer::new().format(octet).as_bytes());
+        out.push(b'.');
+    }
+    out.pop();
+}
+
+/// Appends the request's `X-Request-Id` if it has a usable one, or else `own`, which is drawn if it
+/// is still 0.
+pub fn push_request_id(request: &Request<'_>, own: &mut u64, out: &mut Vec<u8>) {
+    let is_usable = |id: &&[u8]| id.len() <= 128 && id.iter().all(u8::is_ascii_graphic);
+    if let Some(id) = pagepass_http::hop::list(request.fields, "x-request-id").find(is_usable) {
+        return out.extend_from_slice(id);
+    } else if *own == 0 {
+        *own = fastrand::u64(1..);
+    }
+    out.extend((0..16).rev().map(|at| b"0123456789abcdef"[(*own >> (4 * at)) as usize & 15]));
 }

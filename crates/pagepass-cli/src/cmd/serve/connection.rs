@@ -14,6 +14,8 @@ use super::context::{Context, Done};
 use super::downstream::{Downstream, Next, Wait};
 use super::protocol::Protocol;
 use super::stream::report_cut;
+use crate::base::failure::reason;
+use crate::daemon::log::errors;
 
 /// How long a client may take to close its side, once it has acknowledged everything.
 const LINGER: Duration = Duration::from_secs(5);
@@ -28,6 +30,8 @@ pub struct Connection {
     phase: Phase,
     /// Done only once it has to wait: a connection with one small request never does.
     registered: bool,
+    /// An upstream's event has put it in the worker's list for this turn.
+    pub is_listed: bool,
     _slot: Option<ClientSlot>,
 }
 
@@ -48,6 +52,7 @@ impl Connection {
             input: Vec::new(),
             phase: Phase::Arriving,
             registered: false,
+            is_listed: false,
             _slot: None,
         }
     }
@@ -57,7 +62,10 @@ impl Connection {
         if self.phase == Phase::Arriving {
             self.arrive(context)?;
         }
-        if self.wants_input() { self.client.read(buffer) } else { Ok(0) }
+        match self.appetite().min(buffer.len()) {
+            0 => Ok(0),
+            len => self.client.read(&mut buffer[..len]).inspect_err(|error| self.report(error)),
+        }
     }
 
     /// The second half, with the bytes that the first read. False if the connection has ended.
@@ -75,7 +83,7 @@ impl Connection {
         if !std::mem::replace(&mut self.registered, true) {
             context.reactor.register(&self.client.transport, self.client.token)?;
         }
-        if self.wants_input() {
+        if self.appetite() > 0 {
             context.reactor.again(self.client.token);
         }
         Ok(true)
@@ -95,6 +103,10 @@ impl Connection {
     pub fn tick(&mut self, context: &mut Context<'_>) -> bool {
         let (client, now, timeouts) =
             (&mut self.client, context.now(), context.local.settings.timeouts);
+        // An upstream's timeouts are looked at in a turn.
+        if self.protocol.is_forwarding() {
+            context.reactor.again(client.token);
+        }
         if matches!(client.wait, Wait::Progress | Wait::Linger) && client.is_moving() {
             client.since = now;
         }
@@ -105,6 +117,7 @@ impl Connection {
             Wait::Head if context.local.draining && self.input.is_empty() => 4 * DRAIN_GRACE,
             Wait::Idle => timeouts.idle,
             Wait::Head => timeouts.head,
+            Wait::Tunnel => timeouts.tunnel,
             Wait::Linger if client.is_acknowledged() => {
                 if context.local.draining {
                     DRAIN_GRACE
@@ -120,6 +133,15 @@ impl Connection {
         if matches!(client.wait, Wait::Head | Wait::Progress) {
             context.stats().timeouts.add(1);
         }
+        if client.wait == Wait::Progress {
+            errors::report(
+                "client",
+                format_args!("a transfer stood still for {limit:?}"),
+                |line| {
+                    client.peer.iter().for_each(|&peer| _ = line.ip("client", peer));
+                },
+            );
+        }
         let stays =
             self.phase == Phase::Open && self.protocol.time_out(client, &self.input, context);
         if stays {
@@ -132,13 +154,30 @@ impl Connection {
     }
 
     pub fn abandon(&mut self, context: &mut Context<'_>) {
+        let client = &self.client;
+        if client.wait == Wait::Progress && client.read_closed && self.phase == Phase::Open {
+            errors::report("client", "a client left during a transfer", |line| {
+                client.peer.iter().for_each(|&peer| _ = line.ip("client", peer));
+                line.number("sent", client.sent);
+            });
+        }
         self.protocol.abandon(&self.client, context);
     }
 
-    fn wants_input(&self) -> bool {
-        self.client.can_read()
-            && self.phase == Phase::Open
-            && self.protocol.wants_input(&self.client)
+    fn appetite(&self) -> usize {
+        let is_open = self.client.can_read() && self.phase == Phase::Open;
+        if is_open { self.protocol.appetite(&self.client) } else { 0 }
+    }
+
+    /// Tells the operator of a failed handshake. A peer that only connects and leaves is a check.
+    fn report(&self, error: &io::Error) {
+        let is_wordless =
+            matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset);
+        if self.client.transport.is_shaking_hands() && !is_wordless {
+            errors::report("tls", format_args!("a handshake failed: {}", reason(error)), |line| {
+                self.client.peer.iter().for_each(|&peer| _ = line.ip("client", peer));
+            });
+        }
     }
 
     fn drive_protocol(&mut self, fresh: &[u8], context: &mut Context<'_>) -> io::Result<Next> {
@@ -204,11 +243,11 @@ impl Connection {
     fn refuse(&mut self, status: Status, context: &mut Context<'_>) {
         context.stats().refused.add(1);
         if self.client.transport.is_plain() {
-            let head =
-                [status.line(), "Retry-After: 1\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"]
-                    .concat();
+            let mut head = Vec::new();
+            status.push_line(&mut head);
+            head.extend(b"Retry-After: 1\r\nConnection: close\r\nContent-Length: 0\r\n\r\n");
             // A new socket has room; if it has failed, lingering finds that out.
-            let _ = rustix::net::send(&self.client.transport, head.as_bytes(), SendFlags::NOSIGNAL);
+            let _ = rustix::net::send(&self.client.transport, &head, SendFlags::NOSIGNAL);
         }
         self.begin_closing(context);
         // It counts against the limit until it closes, so let it linger for a second only.

@@ -9,7 +9,8 @@ use pagepass_http::Status;
 use super::access_log::{AccessLog, Note};
 use super::body::{Fetched, Queue};
 use super::files::Cache;
-use super::handler::Scratch;
+use super::handler::{Forward, Scratch};
+use super::origin;
 use super::response::{Date, Response};
 use super::root::Patience;
 use super::settings::Settings;
@@ -35,6 +36,7 @@ pub struct Context<'a> {
 pub struct Local {
     pub settings: Arc<Settings>,
     pub cache: Cache,
+    /// If the access log or the metrics are on.
     pub log: Option<AccessLog>,
     pub date: Date,
     pub draining: bool,
@@ -45,6 +47,7 @@ pub struct Local {
     #[allow(clippy::vec_box, reason = "connections hold them boxed, to stay small when idle")]
     queues: Vec<Box<Queue>>,
     pub pools: Pools,
+    pub upstreams: origin::Pool,
 }
 
 /// The threads that all workers share. Kept apart so that one kind of work cannot starve another.
@@ -66,6 +69,8 @@ pub enum Done {
     Response(Response),
     /// That request is a PUT, and its body is wanted.
     Upload(Box<Upload>),
+    /// That request is for an upstream.
+    Forward(Box<Forward>),
     Produced(io::Result<Part>),
     /// With stream 0, for the connection's own queue.
     Fetched(io::Result<Fetched>),
@@ -84,9 +89,13 @@ impl Pools {
 
 impl Local {
     pub fn new(settings: Arc<Settings>, stats: Handle<Stats>, pools: Pools) -> Self {
+        let mut upstreams = origin::Pool::new(pools.disk.clone(), stats.clone());
+        upstreams.configure(settings.spool.clone());
+        let is_noted = settings.log.is_some() || settings.has_metrics;
         Self {
+            upstreams,
             cache: Cache::new(settings.cache, stats.clone()),
-            log: settings.log.as_ref().map(|(log, format)| AccessLog::new(log, *format)),
+            log: is_noted.then(|| AccessLog::new(settings.log.as_ref(), stats.clone())),
             settings,
             date: Date::default(),
             draining: false,
@@ -100,10 +109,10 @@ impl Local {
 
     /// Starts afresh under new settings. Transfers under way keep their files.
     pub fn reload(&mut self, settings: Arc<Settings>) {
-        *self = Self {
-            draining: self.draining,
-            ..Self::new(settings, self.stats.clone(), self.pools.clone())
-        };
+        let new = Self::new(settings, self.stats.clone(), self.pools.clone());
+        let old = std::mem::replace(self, new);
+        (self.draining, self.upstreams) = (old.draining, old.upstreams);
+        self.upstreams.configure(self.settings.spool.clone());
     }
 }
 
@@ -180,6 +189,15 @@ impl Context<'_> {
 
     pub fn reply_to(&self, token: Token, stream: u32) -> Reply {
         Reply { mailbox: self.reactor.mailbox(), token, stream }
+    }
+}
+
+impl origin::Host for Context<'_> {
+    type Message = Message;
+    type Tag = Security;
+
+    fn parts(&mut self) -> (&mut Reactor, &mut origin::Pool) {
+        (self.reactor, &mut self.local.upstreams)
     }
 }
 

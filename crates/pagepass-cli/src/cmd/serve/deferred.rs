@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use pagepass_http::{Method, OwnedRequest, Request, Status};
 
-use super::access_log::Note;
+use super::access_log::{LateFacts, Note};
 use super::admission::budget::{self, Permit};
 use super::admission::{Presence, Waiter, logins};
 use super::clients;
@@ -14,7 +14,7 @@ use super::context::{Context, Done, Pools, Reply};
 use super::downstream::Downstream;
 use super::files::Files;
 use super::halt::{Lane, WouldBlock};
-use super::handler::{self, Requester, Scratch};
+use super::handler::{self, Forward, Handoff, Requester, Scratch};
 use super::response::Response;
 use super::settings::Settings;
 
@@ -31,16 +31,16 @@ const BENEFIT_OF_DOUBT: Duration = Duration::from_secs(1);
 static BYTES: AtomicUsize = AtomicUsize::new(0);
 
 /// Whether [`answer`] could answer at once.
-#[derive(PartialEq, Eq)]
 pub enum Answer {
     /// It is in the worker's `response`.
     Ready,
-    /// A [`Done::Response`] or [`Done::Upload`] will come.
+    /// A [`Done::Response`], [`Done::Upload`] or [`Done::Forward`] will come.
     Later,
+    Forward(Box<Forward>),
 }
 
 /// Runs the handler: here if that takes no waiting, else on a copy of the request elsewhere.
-/// `stream` comes back with the result. The note, if the log is on, is for [`Context::log`].
+/// `stream` comes back with the result. The note, if there is one, is for [`Context::log`].
 pub fn answer(
     request: &Request<'_>,
     client: &mut Downstream,
@@ -49,25 +49,47 @@ pub fn answer(
 ) -> (Answer, Option<Note>) {
     let (now, local) = (context.reactor.now(), &mut *context.local);
     let address = clients::behind_proxies(request, client.peer, &local.settings.trusted);
-    let note = local.log.as_mut().map(|log| log.begin(Some(request), address, now));
+    let mut requester = Requester::new(address, client.peer, !client.transport.is_plain());
+    requester.certificate = client.transport.certificate().cloned();
+    let mut note =
+        local.log.as_mut().map(|log| log.begin(Some((request, &mut requester.id)), address, now));
     client.has_written |= matches!(request.method, Method::Put | Method::Delete);
-    let mut requester = Requester::new(address, !client.transport.is_plain());
+    (answer_again(request, requester, client, stream, note.as_mut(), context), note)
+}
+
+/// As [`answer`], for a request that another server has decided on.
+#[inline]
+pub fn answer_again(
+    request: &Request<'_>,
+    mut requester: Requester,
+    client: &mut Downstream,
+    stream: u32,
+    note: Option<&mut Note>,
+    context: &mut Context<'_>,
+) -> Answer {
+    let (now, local) = (context.reactor.now(), &mut *context.local);
+    if requester.decided.is_some() {
+        // That server may have just written the file.
+        local.cache.suspect();
+    }
     let files = Files::Cached(&mut local.cache, now);
-    match handler::answer(
-        request,
-        &mut requester,
-        &local.settings,
-        files,
-        &mut local.scratch,
-        &mut local.response,
-    ) {
-        Ok(_) => (Answer::Ready, note),
+    let (settings, scratch) = (&local.settings, &mut local.scratch);
+    match handler::answer(request, &mut requester, settings, files, scratch, &mut local.response) {
+        Ok(handoff) => {
+            note.into_iter().zip([requester.facts]).for_each(|(note, facts)| note.learn(facts));
+            match handoff {
+                Some(Handoff::Forward(forward)) => Answer::Forward(forward),
+                _ => Answer::Ready,
+            }
+        }
         Err(WouldBlock(lane)) => {
             local.stats.jobs.add(1);
             let shared = (Arc::clone(&local.settings), local.pools.clone());
             let reply = context.reply_to(client.token, stream);
-            Deferred::new(request, requester, client.presence(), shared, reply).begin(lane);
-            (Answer::Later, note)
+            let mut deferred = Deferred::new(request, requester, client.presence(), shared, reply);
+            deferred.facts = note.map(|note| note.learn_later(deferred.requester.facts.clone()));
+            deferred.begin(lane);
+            Answer::Later
         }
     }
 }
@@ -83,6 +105,8 @@ struct Deferred {
     settings: Arc<Settings>,
     pools: Pools,
     reply: Reply,
+    /// Where the access log looks for what is learnt on the way.
+    facts: Option<LateFacts>,
     weight: Weight,
 }
 
@@ -118,6 +142,7 @@ impl Deferred {
             settings,
             pools,
             reply,
+            facts: None,
             weight,
         })
     }
@@ -161,10 +186,16 @@ impl Deferred {
                 &mut response,
             )
         });
-        match result {
-            Ok(upload) => self.reply.send(upload.map_or(Done::Response(response), Done::Upload)),
-            Err(WouldBlock(lane)) => self.join(lane),
+        let done = match result {
+            Ok(None) => Done::Response(response),
+            Ok(Some(Handoff::Upload(upload))) => Done::Upload(upload),
+            Ok(Some(Handoff::Forward(forward))) => Done::Forward(forward),
+            Err(WouldBlock(lane)) => return self.join(lane),
+        };
+        if let Some(facts) = &self.facts {
+            facts.get_or_init(|| self.requester.facts.clone());
         }
+        self.reply.send(done);
     }
 }
 

@@ -6,7 +6,7 @@ use super::options::Options;
 use super::transport::Security;
 use crate::base::failure::{Failure, say};
 use crate::daemon::lifecycle::Inherited;
-use crate::net::{Address, Listener};
+use crate::net::{Address, Listener, SocketAccess};
 use crate::sys::socket::set_option;
 
 /// The most unsent bytes that a socket holds. By default a download queues megabytes, which an
@@ -58,12 +58,14 @@ impl Listeners {
                     open.role.is_none_or(|own| own == *role)
                         && !wanted.iter().any(|(named, _)| named == bound)
                 };
-                bound == address || (is_any_port_of(address, bound) && is_free())
+                bound == address || (address.is_any_port_of(bound) && is_free())
             };
+            let access =
+                if matches!(role, Role::Http(_)) { access(options) } else { Default::default() };
             let (listener, activated) =
                 match spare.iter().position(fits).map(|index| spare.remove(index)) {
                     Some(found) => (found.listener, found.activated),
-                    None => (Arc::new(Listener::bind(address)?), false),
+                    None => (Arc::new(Listener::bind_for(address, access)?), false),
                 };
             open.push(Open { listener, role: Some(*role), activated });
         }
@@ -118,6 +120,10 @@ impl Listeners {
     }
 }
 
+pub fn access(options: &Options) -> SocketAccess<'_> {
+    SocketAccess { mode: options.socket_mode, group: options.socket_group.as_deref() }
+}
+
 /// Every address that a start would bind.
 pub fn addresses(options: &Options) -> Vec<Address> {
     let wanted = wanted(options, Role::Http(Security::Plain), false);
@@ -138,15 +144,6 @@ fn wanted(options: &Options, main: Role, is_activated: bool) -> Vec<(Address, Ro
     .chain(options.metrics.clone().map(|address| (address, Role::Metrics)))
     .chain(options.upgrade_socket.clone().map(|path| (Address::Unix(path), Role::Upgrade)))
     .collect()
-}
-
-/// Whether `asked` has port 0, and binding it could have given `bound`.
-fn is_any_port_of(asked: &Address, bound: &Address) -> bool {
-    match (asked, bound) {
-        (Address::Tcp(asked), Address::Tcp(bound)) => asked.port() == 0 && asked.ip() == bound.ip(),
-        (Address::Everywhere(0), Address::Everywhere(_)) => true,
-        _ => false,
-    }
 }
 
 fn url(address: &Address, security: Security) -> String {

@@ -24,11 +24,20 @@ impl Protocol {
         Self::Undecided(Http1::new())
     }
 
-    /// Whether more input would be used now. If not, it waits in the socket.
-    pub fn wants_input(&self, client: &Downstream) -> bool {
+    /// How many bytes of input would be used now. The rest waits in the socket.
+    pub fn appetite(&self, client: &Downstream) -> usize {
         match self {
-            Self::Undecided(http) | Self::Http1(http) => http.wants_input(client),
-            Self::Http2(http) => http.wants_input(),
+            Self::Undecided(http) | Self::Http1(http) => http.appetite(client),
+            Self::Http2(http) if http.wants_input() => usize::MAX,
+            Self::Http2(_) => 0,
+        }
+    }
+
+    /// Whether an upstream has one of its requests.
+    pub fn is_forwarding(&self) -> bool {
+        match self {
+            Self::Undecided(http) | Self::Http1(http) => http.is_forwarding(),
+            Self::Http2(http) => http.is_forwarding(),
         }
     }
 

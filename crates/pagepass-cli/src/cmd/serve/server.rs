@@ -3,24 +3,27 @@
 
 use std::num::NonZeroUsize;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
+use super::access_log::Layout;
 use super::context::{Local, Message, Pools};
 use super::listeners::{Listeners, Role};
 use super::options::Options;
 use super::process::sandbox::Sandbox;
 use super::root::Patience;
 use super::settings::Settings;
-use super::stats::{self, Stats};
+use super::stats::Stats;
 use super::worker::Worker;
-use super::{tls, warm};
+use super::{metrics, tls, warm};
 use crate::base::config::Located;
 use crate::base::failure::{Failure, reason, say};
 use crate::base::machine::{OPENAT2_REMEDY, try_openat2};
 use crate::daemon::lifecycle::{Account, Daemon, Handover, Lifecycle, confine};
-use crate::daemon::log::{Backlog, Log};
+use crate::daemon::log::{Backlog, Log, errors};
 use crate::daemon::metrics::PerWorker;
 use crate::daemon::reactor::{Signals, Workers, raise_descriptor_limit};
+use crate::daemon::upstream::Watch;
+use crate::fs::scratch::scratch_file;
 use crate::net::{Address, Listener};
 
 /// Settings that have passed every check that needs nothing bound or created.
@@ -34,7 +37,11 @@ pub struct Checked {
 
 pub struct Server {
     options: Located<Options>,
-    settings: Arc<Settings>,
+    /// Shared with the metrics' thread.
+    settings: Arc<Mutex<Arc<Settings>>>,
+    error_log: Log,
+    /// The look-ups and health checks.
+    watches: Vec<Watch>,
     listeners: Listeners,
     tls: tls::TlsState,
     sandbox: Sandbox,
@@ -51,8 +58,14 @@ impl Checked {
             None => Workers::<Worker>::count(options.workers)?,
         };
         let broker = running.and_then(|server| server.sandbox.broker());
+        let former = running.map(|server| current(&server.settings));
         Ok(Self {
-            settings: Settings::new(&options, workers, raise_descriptor_limit())?,
+            settings: Settings::new(
+                &options,
+                workers,
+                raise_descriptor_limit(),
+                former.as_deref(),
+            )?,
             plan: tls::Plan::new(&options, broker)?,
             account: options
                 .user
@@ -81,21 +94,24 @@ impl Server {
         let inherited = Listeners::inherited(activated.chain(taken));
         let listeners = inherited.renewed(&options)?;
         let mut tls = tls::TlsState::new(plan.as_ref())?;
-        let (log, state) = (options.log_file(), options.tls_writable_path());
+        let (logs, state) = (options.log_files(), options.tls_writable_path());
         let sandbox =
-            confine(account.as_ref(), log.as_deref(), state.as_deref(), || {
-                match options.sandbox {
-                    Some(true) => Sandbox::enter(&options, config),
-                    _ => Ok(Sandbox::default()),
-                }
+            confine(account.as_ref(), &logs, state.as_deref(), || match options.sandbox {
+                Some(true) => Sandbox::enter(&options, config),
+                _ => Ok(Sandbox::default()),
             })?;
 
-        settings.sites.iter().try_for_each(|site| site.check_access())?;
+        settings.sites.with_roots().try_for_each(|site| site.check_access())?;
+        check_spool(&options)?;
+        options.etag.unwrap_or_default().choose();
         let backlog = Arc::clone(&lifecycle.backlog);
+        let (error_log, watches) = (open_error_log(&options, &backlog)?, watch(&settings)?);
+        errors::send_to(&error_log);
         let settings =
             complete(settings, &options, |port| tls.apply(plan, port), &listeners, &backlog)?;
         say_if_untuned(&settings);
-        let workers = start_workers(worker_count, &settings, &listeners, lifecycle)?;
+        let shared = Arc::new(Mutex::new(Arc::clone(&settings)));
+        let workers = start_workers(worker_count, &shared, &listeners, lifecycle)?;
         workers.listen(&listeners.tagged());
         let handover = Handover::default();
         handover.set(listeners.all());
@@ -107,7 +123,18 @@ impl Server {
             let settings = Arc::clone(&settings);
             std::thread::spawn(move || warm::run(&settings));
         }
-        Ok(Self { options, settings, listeners, tls, sandbox, handover, workers, backlog })
+        Ok(Self {
+            options,
+            settings: shared,
+            error_log,
+            watches,
+            listeners,
+            tls,
+            sandbox,
+            handover,
+            workers,
+            backlog,
+        })
     }
 }
 
@@ -115,7 +142,8 @@ impl Daemon for Server {
     type Options = Located<Options>;
 
     fn reopen_logs(&self) {
-        self.settings.log.iter().for_each(|(log, _)| log.reopen());
+        current(&self.settings).log.iter().for_each(|(log, _)| log.reopen());
+        self.error_log.reopen();
     }
 
     fn reload(&mut self, options: Located<Options>) -> Result<(), Failure> {
@@ -132,6 +160,9 @@ impl Daemon for Server {
         let Checked { options, settings, plan, .. } =
             Checked::new(options, Some(self)).map_err(as_user)?;
         let listeners = self.listeners.renewed(&options).map_err(as_user)?;
+        check_spool(&options).map_err(as_user)?;
+        let error_log = open_error_log(&options, &self.backlog).map_err(as_user)?;
+        let watches = watch(&settings)?;
         let settings = complete(
             settings,
             &options,
@@ -145,14 +176,50 @@ impl Daemon for Server {
         self.workers.listen(&listeners.tagged());
         self.handover.set(listeners.all());
         listeners.announce(&self.listeners, &describe(&settings));
-        (self.options, self.settings, self.listeners) = (options, settings, listeners);
+        errors::send_to(&error_log);
+        *self.settings.lock().unwrap_or_else(PoisonError::into_inner) = settings;
+        (self.options, self.listeners) = (options, listeners);
+        (self.error_log, self.watches) = (error_log, watches);
         Ok(())
     }
 
     fn drain(self, signals: &mut Signals) {
         drop(self.listeners);
-        self.workers.drain(self.settings.timeouts.drain, signals);
+        self.workers.drain(current(&self.settings).timeouts.drain, signals);
     }
+}
+
+fn current(settings: &Mutex<Arc<Settings>>) -> Arc<Settings> {
+    Arc::clone(&settings.lock().unwrap_or_else(PoisonError::into_inner))
+}
+
+fn open_error_log(options: &Options, backlog: &Arc<Backlog>) -> Result<Log, Failure> {
+    let is_off = |path: &Path| path == Path::new("off");
+    let path =
+        options.error_log.as_deref().map(|it| if is_off(it) { Path::new("/dev/null") } else { it });
+    Log::open(path, options.log_format.unwrap_or_default().into(), backlog)
+}
+
+fn watch(settings: &Settings) -> Result<Vec<Watch>, Failure> {
+    let mut watches = Vec::new();
+    for site in settings.sites.all() {
+        watches.extend(site.proxy.as_ref().map_or(Ok(Vec::new()), |proxy| proxy.watch())?);
+        watches.extend(site.auth.as_ref().map_or(Ok(Vec::new()), |auth| auth.watch())?);
+    }
+    Ok(watches)
+}
+
+/// A folder that was named must work. If the usual one does not, the gateway does without.
+pub fn check_spool(options: &Options) -> Result<(), Failure> {
+    let Some(folder) = options.spool_folder() else { return Ok(()) };
+    let Err(error) = scratch_file(&folder) else { return Ok(()) };
+    let failure = Failure::cannot(format_args!("spool bodies in {}", folder.display()), error)
+        .remedy("name a writable folder with spool-dir, or set spool-size to 0");
+    if options.spool_dir.is_some() {
+        return Err(failure);
+    }
+    say(format_args!("{failure}; slow clients will hold their upstreams"));
+    Ok(())
 }
 
 /// Adds what has effects: the log, and last the certificates, which are in use at once.
@@ -169,12 +236,16 @@ fn complete(
         .map(|path| Log::open(Some(&path), format.into(), backlog))
         .transpose()?;
     let https = apply_tls(listeners.https_port())?;
-    Ok(Arc::new(Settings { log: log.map(|log| (log, format)), https, ..settings }))
+    Ok(Arc::new(Settings {
+        log: log.map(|log| (log, Layout::new(format, &options.log_fields))),
+        https,
+        ..settings
+    }))
 }
 
 fn start_workers(
     count: usize,
-    settings: &Arc<Settings>,
+    settings: &Arc<Mutex<Arc<Settings>>>,
     listeners: &Listeners,
     lifecycle: &mut Lifecycle,
 ) -> Result<Workers<Worker>, Failure> {
@@ -183,7 +254,7 @@ fn start_workers(
         let (settings, stats) = (Arc::clone(settings), stats.clone());
         move |reactor| {
             let local =
-                Local::new(Arc::clone(&settings), stats.handle(reactor.index()), pools.clone());
+                Local::new(current(&settings), stats.handle(reactor.index()), pools.clone());
             Ok(Worker::new(reactor, local))
         }
     })?;
@@ -192,7 +263,10 @@ fn start_workers(
         Address::Tcp(address) => say(format_args!("metrics at http://{address}/metrics")),
         other => say(format_args!("metrics at {other}")),
     }
-    lifecycle.serve_metrics(listener, move |page| stats::render(&stats, count, page))?;
+    let settings = Arc::clone(settings);
+    lifecycle.serve_metrics(listener, move |page| {
+        metrics::render(&current(&settings), &stats, count, page)
+    })?;
     Ok(workers)
 }
 
@@ -229,13 +303,17 @@ fn fixed_and_changed(old: &Options, new: &Options) -> Option<&'static str> {
         ("metrics", old.metrics != new.metrics),
         ("user", old.user != new.user),
         ("sandbox", old.sandbox != new.sandbox),
+        ("etag", old.etag.unwrap_or_default() != new.etag.unwrap_or_default()),
+        ("socket-mode", old.socket_mode != new.socket_mode),
+        ("socket-group", old.socket_group != new.socket_group),
         ("upgrade-socket", old.upgrade_socket != new.upgrade_socket),
     ];
     changes.into_iter().find_map(|(key, changed)| changed.then_some(key))
 }
 
 fn describe(settings: &Settings) -> String {
-    match &settings.sites.iter().collect::<Vec<_>>()[..] {
+    match &settings.sites.all().collect::<Vec<_>>()[..] {
+        [only] if !only.serves_files => "1 site".into(),
         [only] => only.root.path.display().to_string(),
         sites => format!("{} sites", sites.len()),
     }

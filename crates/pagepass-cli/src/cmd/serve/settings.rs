@@ -1,7 +1,7 @@
 //! Flags and the config file, checked once and turned into what the workers read.
 
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use pagepass::{FileSender, Method};
@@ -11,6 +11,7 @@ use super::access_log;
 use super::files::CacheLimits;
 use super::files::compressed::Compressed;
 use super::options::{Options, PathGlob, mount, site_options};
+use super::origin::SpoolSettings;
 use super::root::Patience;
 use super::site::{Site, Sites};
 use super::tls::Https;
@@ -39,8 +40,10 @@ pub struct Settings {
     pub cache: CacheLimits,
     pub compressed: Compressed,
     pub warm: Vec<PathGlob>,
+    pub spool: Option<Arc<SpoolSettings>>,
+    pub has_metrics: bool,
     /// Opened by the caller, so that checking the settings creates no file.
-    pub log: Option<(Log, access_log::Format)>,
+    pub log: Option<(Log, access_log::Layout)>,
     /// Set by the caller, once the listeners are bound.
     pub https: Option<Https>,
 }
@@ -51,6 +54,10 @@ pub struct Timeouts {
     pub head: Duration,
     pub stall: Duration,
     pub drain: Duration,
+    /// For a connection that has switched protocols.
+    pub tunnel: Duration,
+    /// The shortest that any upstream has.
+    pub upstream: Duration,
 }
 
 impl Settings {
@@ -59,6 +66,7 @@ impl Settings {
         options: &Located<Options>,
         workers: usize,
         descriptors: usize,
+        former: Option<&Self>,
     ) -> Result<Self, Failure> {
         let place = &options.place;
         let method = options.method.map_or(Method::Sendfile, |method| *method);
@@ -79,8 +87,16 @@ impl Settings {
             Duration::ZERO => Duration::MAX,
             time => time,
         };
+        let sites = sites(options, former.map(|settings| &settings.sites))?;
+        let of_upstreams = sites.origins().flat_map(|origin| {
+            [origin.timeout, origin.stream_timeout, origin.upstream.connect_timeout]
+        });
+        let upstream = of_upstreams.min().unwrap_or(Duration::MAX);
+        let budget = options.spool_size.map_or(1 << 30, |size| size.0);
         Ok(Self {
-            sites: sites(options)?,
+            sites,
+            spool: options.spool_folder().map(|folder| Arc::new(SpoolSettings { folder, budget })),
+            has_metrics: options.metrics.is_some(),
             health: options
                 .health
                 .as_deref()
@@ -95,6 +111,8 @@ impl Settings {
                 idle: time(options.idle_timeout, 75),
                 head: time(options.header_timeout, 20),
                 stall: time(options.stall_timeout, 60),
+                tunnel: time(options.stream_timeout, 3600),
+                upstream,
                 drain: options.drain_timeout.map_or(Duration::from_secs(30), |time| time.0),
             },
             method,
@@ -118,7 +136,7 @@ impl Settings {
     }
 }
 
-fn sites(top: &Located<Options>) -> Result<Sites, Failure> {
+fn sites(top: &Located<Options>, former: Option<&Sites>) -> Result<Sites, Failure> {
     for site in &top.site {
         if let Some(key) = site.server_wide().or((!site.site.is_empty()).then(|| "site".into())) {
             return Err(site.place.failure(format_args!(
@@ -130,10 +148,11 @@ fn sites(top: &Located<Options>) -> Result<Sites, Failure> {
     if all.is_empty() {
         return Err(top.place.failure("there is nothing to serve (add root = \"DIR\")"));
     }
-    let build = |(id, site): (usize, &Located<Options>)| {
-        Ok((Site::new(id, site.value.clone(), &site.place)?, site.place.clone()))
+    let mut ids = 0..;
+    let build = |site: &Located<Options>| {
+        Ok((Site::new(&mut ids, site.value.clone(), &site.place, former)?, site.place.clone()))
     };
-    let sites = Sites::new(all.iter().enumerate().map(build).collect::<Result<_, Failure>>()?)?;
+    let sites = Sites::new(all.iter().map(build).collect::<Result<_, Failure>>()?)?;
     check_error_pages(&sites, &all)?;
     Ok(sites)
 }
@@ -141,7 +160,7 @@ fn sites(top: &Located<Options>) -> Result<Sites, Failure> {
 /// A site may lack a page that it only inherits, but a page that no site has is a mistake.
 fn check_error_pages(sites: &Sites, options: &[Located<Options>]) -> Result<(), Failure> {
     let mut pages = BTreeMap::new();
-    for (site, options) in sites.iter().zip(options) {
+    for (site, options) in sites.all().zip(options) {
         for (rule, (_, page)) in options.error_page.iter().rev().zip(&site.error_pages) {
             let found = site.root.open(Patience::Wait).and_then(|r| r.status(site.inside(page)));
             let is_file = found.is_ok_and(|found| FileType::from_raw_mode(found.st_mode).is_file());
@@ -149,6 +168,10 @@ fn check_error_pages(sites: &Sites, options: &[Located<Options>]) -> Result<(), 
         }
     }
     match pages.into_iter().find(|(_, (is_found, ..))| !is_found) {
+        Some((page, (_, site, place))) if site.root.path.as_os_str().is_empty() => {
+            Err(place
+                .failure(format_args!("the error page {page} needs a root to be in (add one)")))
+        }
         Some((page, (_, site, place))) => Err(place.failure(format_args!(
             "the error page {page} is not a file under {} (create it, or remove the error-page)",
             site.root.path.display()

@@ -1,12 +1,43 @@
 //! What each worker counts, and how Prometheus sees it.
 
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
 use pagepass::Method;
 use pagepass::internal::Tally;
 use pagepass_http::Status;
 
-use crate::daemon::metrics::{Counter, Page, PerWorker};
+use crate::daemon::metrics::{Counter, Histogram, Page, PerWorker};
 
 const SENT_BY: [Method; 4] = [Method::Sendfile, Method::Splice, Method::Mmap, Method::ReadWrite];
+
+/// The sites that are counted apart. Slot 0 is for any more, and for requests that are for none.
+const SITES: usize = 256;
+
+/// The name of each slot from 1 on. A site keeps its slot, and so its counts, across reloads.
+static SITE_NAMES: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
+pub fn slot_of(site: &str) -> u16 {
+    let mut names = SITE_NAMES.lock().unwrap_or_else(PoisonError::into_inner);
+    if names.len() < SITES - 1 && !names.iter().any(|name| name == site) {
+        names.push(site.into());
+    }
+    names.iter().position(|name| name == site).map_or(0, |at| at as u16 + 1)
+}
+
+#[derive(Default)]
+struct SiteStats {
+    responses: [Counter; 5],
+    bytes: Counter,
+}
+
+struct PerSite(Box<[SiteStats]>);
+
+impl Default for PerSite {
+    fn default() -> Self {
+        Self((0..SITES).map(|_| SiteStats::default()).collect())
+    }
+}
 
 #[derive(Default)]
 pub struct Stats {
@@ -22,16 +53,45 @@ pub struct Stats {
     pub jobs: Counter,
     pub received_spliced: Counter,
     pub received_copied: Counter,
+    pub spooled: Counter,
+    pub retries: Counter,
+    pub upstream_seconds: Histogram,
+    seconds: Histogram,
+    sites: PerSite,
+    /// To upstreams: spliced and copied.
+    forwarded: [Counter; 2],
+    /// 502 to 504.
+    faults: [Counter; 3],
     /// 1xx to 5xx.
     responses: [Counter; 5],
-    sent_from_memory: Counter,
+    pub sent_from_memory: Counter,
     /// In the order of `SENT_BY`.
     sent: [Counter; 4],
 }
 
 impl Stats {
     pub fn count_response(&self, status: Status) {
-        self.responses[usize::from(status.0 / 100).clamp(1, 5) - 1].add(1);
+        self.responses[class_of(status)].add(1);
+    }
+
+    /// A request whose response has left, with its body's bytes and its time.
+    pub fn count_request(&self, slot: u16, (status, bytes, time): (Status, u64, Duration)) {
+        let site = &self.sites.0[usize::from(slot)];
+        site.responses[class_of(status)].add(1);
+        site.bytes.add(bytes);
+        // A tunnel's time is its life, and no latency.
+        if status != Status::SWITCHING_PROTOCOLS {
+            self.seconds.observe(time);
+        }
+    }
+
+    pub fn count_forwarded(&self, bytes: u64, of_them_spliced: u64) {
+        self.forwarded[0].add(of_them_spliced);
+        self.forwarded[1].add(bytes - of_them_spliced);
+    }
+
+    pub fn count_fault(&self, status: Status) {
+        self.faults[usize::from(status.0.clamp(502, 504) - 502)].add(1);
     }
 
     pub fn count_sent(&self, tally: Tally) {
@@ -46,7 +106,50 @@ impl Stats {
     }
 }
 
+fn class_of(status: Status) -> usize {
+    usize::from(status.0 / 100).clamp(1, 5) - 1
+}
+
+fn render_sites(stats: &PerWorker<Stats>, page: &mut Page) {
+    let names = SITE_NAMES.lock().unwrap_or_else(PoisonError::into_inner).clone();
+    let sites = || [""].into_iter().chain(names.iter().map(String::as_str)).enumerate();
+    page.counter("serve_site_responses_total", "Finished requests, by site and class of status.");
+    for ((slot, name), class) in sites().flat_map(|site| (0..5).map(move |class| (site, class))) {
+        let labels = [("site", name), ("status", &format!("{}xx", class + 1))];
+        page.sample(&labels, stats.sum(|stats| &stats.sites.0[slot].responses[class]));
+    }
+    page.counter("serve_site_sent_bytes_total", "Bytes of their bodies, by site.");
+    for (slot, name) in sites() {
+        page.sample(&[("site", name)], stats.sum(|stats| &stats.sites.0[slot].bytes));
+    }
+    let family = ("serve_request_seconds", "From a request's head to its response's last byte.");
+    Histogram::render(page, family, stats, |stats| &stats.seconds);
+}
+
+/// What all upstreams share.
+pub fn render_gateway(stats: &PerWorker<Stats>, page: &mut Page) {
+    let family =
+        ("serve_upstream_seconds", "From needing an upstream to having its response's head.");
+    Histogram::render(page, family, stats, |stats| &stats.upstream_seconds);
+    page.counter("serve_upstream_faults_total", "Responses that failed or were cut, by status.");
+    for at in 0..3 {
+        page.sample(&[("status", &(502 + at).to_string())], stats.sum(|stats| &stats.faults[at]));
+    }
+    page.counter("serve_upstream_retries_total", "Requests that were sent again.")
+        .sample(&[], stats.sum(|stats| &stats.retries));
+    page.counter(
+        "serve_forwarded_bytes_total",
+        "Bytes of bodies from clients to upstreams, by method.",
+    );
+    for (at, method) in [Method::Splice, Method::ReadWrite].into_iter().enumerate() {
+        page.sample(&[("method", method.name())], stats.sum(|stats| &stats.forwarded[at]));
+    }
+    page.counter("serve_spooled_bytes_total", "Bytes written to the spool.")
+        .sample(&[], stats.sum(|stats| &stats.spooled));
+}
+
 pub fn render(stats: &PerWorker<Stats>, workers: usize, page: &mut Page) {
+    render_sites(stats, page);
     page.counter("serve_responses_total", "Responses, by class of status.");
     for class in 1..5 {
         page.sample(
@@ -76,7 +179,7 @@ pub fn render(stats: &PerWorker<Stats>, workers: usize, page: &mut Page) {
     });
     counter(
         "serve_cut_total",
-        "Responses cut short, as a file changed or could not be read.",
+        "Responses cut short, as a file changed or an upstream failed.",
         |stats| &stats.cut,
     );
     counter("serve_cache_hits_total", "Lookups answered by the file cache.", |stats| {

@@ -1,17 +1,12 @@
 //! A body that is made a part at a time, and what it waits for between parts.
 
 use std::io;
-use std::sync::LazyLock;
 use std::time::Instant;
 
 use super::body::{Producer, Queue, Then};
 use super::root::Patience;
 use super::stats::Stats;
-use crate::base::failure::say;
-use crate::daemon::reactor::Pool;
-
-/// Notices that may wait for a stderr that nobody reads. The metrics count them all.
-const MOST_NOTICES: usize = 64;
+use crate::daemon::log::errors;
 
 /// The next part of a body, and its stream if more follow.
 pub type Part = (Box<Queue>, Option<Stream>);
@@ -55,10 +50,6 @@ impl Stream {
 
 /// Tells the operator why a response was cut short.
 pub fn report_cut(error: &io::Error, stats: &Stats) {
-    static NOTICES: LazyLock<Pool> = LazyLock::new(|| Pool::new("notice", 1));
     stats.cut.add(1);
-    if NOTICES.backlog() < MOST_NOTICES {
-        let notice = format!("cut a response short: {error}");
-        NOTICES.run(move || say(notice));
-    }
+    errors::report("file", format_args!("cut a response short: {error}"), |_| {});
 }

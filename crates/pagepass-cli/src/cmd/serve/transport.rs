@@ -2,9 +2,10 @@
 
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 
 use pagepass::Progress;
-use pagepass_tls::{ACME_PROTOCOL, is_plain_http};
+use pagepass_tls::{ACME_PROTOCOL, PeerCertificate, is_plain_http};
 use rustix::net::SendFlags;
 
 use super::body::Queue;
@@ -65,7 +66,7 @@ impl Transport {
 
     /// As [`Queue::send`].
     pub fn send(&mut self, queue: &mut Queue, budget: u64) -> Result<Progress, pagepass::Error> {
-        self.may_have_input |= self.stream.tls.as_ref().is_some_and(|tls| !tls.is_established());
+        self.may_have_input |= self.is_shaking_hands();
         self.stream.send(queue, budget)
     }
 
@@ -82,6 +83,16 @@ impl Transport {
     /// As [`Stream::is_plain`].
     pub fn is_plain(&self) -> bool {
         self.stream.is_plain()
+    }
+
+    /// Whether it is under TLS and has never got through the handshake.
+    pub fn is_shaking_hands(&self) -> bool {
+        self.stream.tls.as_ref().is_some_and(|tls| !tls.is_established())
+    }
+
+    /// The certificate that the client has shown, which is verified.
+    pub fn certificate(&self) -> Option<&Arc<PeerCertificate>> {
+        self.stream.tls.as_ref()?.client_certificate()
     }
 
     /// The protocol that the TLS handshake agreed on. It is known by the time `read` gives bytes.

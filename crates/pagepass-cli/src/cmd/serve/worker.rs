@@ -14,7 +14,9 @@ use super::connection::{Connection, DRAIN_GRACE};
 use super::context::{Context, Local, Message, Reactor};
 use super::downstream::Downstream;
 use super::http2;
+use super::origin;
 use super::transport::{Security, Transport};
+use crate::daemon::log::errors;
 use crate::daemon::reactor::{Readiness, Service, Table, Token};
 
 /// The most that one connection reads in a turn.
@@ -52,11 +54,14 @@ impl Worker {
 
     fn set_tick(&self, reactor: &mut Reactor) {
         let (timeouts, local) = (self.local.settings.timeouts, &self.local);
-        let others =
-            [local.draining.then_some(DRAIN_GRACE), local.log.is_some().then_some(4 * LOG_DELAY)];
+        let others = [
+            local.draining.then_some(DRAIN_GRACE),
+            local.settings.log.is_some().then_some(4 * LOG_DELAY),
+        ];
         let shortest = others
             .into_iter()
             .flatten()
+            .chain([timeouts.tunnel, timeouts.upstream])
             .fold(timeouts.idle.min(timeouts.head).min(timeouts.stall), Duration::min);
         reactor.set_tick(shortest);
     }
@@ -64,6 +69,7 @@ impl Worker {
     fn drive(&mut self, reactor: &mut Reactor, token: Token, input: Range<usize>) {
         let Some(connection) = self.connections.get_mut(token) else { return };
         let context = &mut Context { reactor, local: &mut self.local };
+        connection.is_listed = false;
         if !matches!(connection.drive(&self.arena[input], context), Ok(true)) {
             self.close(reactor, token);
         }
@@ -81,6 +87,16 @@ impl Worker {
         }
         self.asking.clear();
         self.used = 0;
+    }
+
+    /// Takes an event of a connection to an upstream. A client with many is driven once for all.
+    fn wake_owner(&mut self, token: Token, readiness: Readiness) {
+        if let Some(owner) = self.local.upstreams.note(token, readiness)
+            && let Some(connection) = self.connections.get_mut(owner)
+            && !std::mem::replace(&mut connection.is_listed, true)
+        {
+            self.continuing.push(owner);
+        }
     }
 
     fn close(&mut self, reactor: &mut Reactor, token: Token) {
@@ -120,7 +136,9 @@ impl Service for Worker {
     }
 
     fn ready(&mut self, reactor: &mut Reactor, token: Token, readiness: Readiness) {
-        if self.used + READ > ARENA {
+        if token.lane() == origin::LANE {
+            return self.wake_owner(token, readiness);
+        } else if self.used + READ > ARENA {
             self.answer_batch(reactor);
         }
         let Some(connection) = self.connections.get_mut(token) else { return };
@@ -182,6 +200,8 @@ impl Service for Worker {
         self.local.cache.sweep(reactor.now());
         http2::sweep(reactor.now());
         sweep_snapshots();
+        self.local.upstreams.sweep(reactor.now());
+        errors::sweep(Some(reactor.now()));
         self.local.log.iter_mut().for_each(|log| log.flush());
     }
 
@@ -190,7 +210,7 @@ impl Service for Worker {
     }
 
     fn shed(&mut self) -> bool {
-        self.local.cache.shed()
+        self.local.cache.shed() || self.local.upstreams.shed()
     }
 
     fn drain(&mut self, reactor: &mut Reactor) {

@@ -11,8 +11,8 @@ use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::log::Backlog;
-use super::metrics::{self, Page};
+use super::log::{Backlog, errors};
+use super::metrics::{self, Counter, Page};
 use super::reactor::{Signal, Signals};
 use crate::base::failure::{Failure, say};
 use crate::net::{AcceptThread, Listener};
@@ -42,13 +42,33 @@ pub struct Lifecycle {
     supervisor: Supervisor,
     predecessor: Option<Predecessor>,
     metrics: Option<AcceptThread>,
+    reloads: Arc<Reloads>,
+}
+
+#[derive(Default)]
+struct Reloads {
+    done: Counter,
+    failed: Counter,
+    /// 1 if the last one failed.
+    is_stale: Counter,
+}
+
+impl Reloads {
+    fn render(&self, page: &mut Page) {
+        page.counter("reloads_total", "Reloads of the settings, by outcome.")
+            .sample(&[("outcome", "done")], self.done.get())
+            .sample(&[("outcome", "failed")], self.failed.get());
+        page.gauge("last_reload_failed", "1 while the settings in force are not those on disk.")
+            .sample(&[], self.is_stale.get());
+    }
 }
 
 impl Lifecycle {
     /// Starts no thread, so the process can still [`confine`] itself.
     pub fn begin() -> Result<Self, Failure> {
         let (signals, supervisor) = (Signals::catch()?, Supervisor::connect());
-        Ok(Self { backlog: Arc::default(), signals, supervisor, predecessor: None, metrics: None })
+        let (backlog, predecessor, metrics, reloads) = Default::default();
+        Ok(Self { backlog, signals, supervisor, predecessor, metrics, reloads })
     }
 
     /// The listeners of the server that answers at `upgrade_socket`, if one does.
@@ -64,10 +84,11 @@ impl Lifecycle {
         listener: impl AsFd + Send + 'static,
         render: impl Fn(&mut Page) + Send + Sync + 'static,
     ) -> Result<(), Failure> {
-        let backlog = Arc::clone(&self.backlog);
+        let (backlog, reloads) = (Arc::clone(&self.backlog), Arc::clone(&self.reloads));
         self.metrics = Some(metrics::serve(listener, move |page| {
             render(page);
             backlog.render(page);
+            reloads.render(page);
         })?);
         Ok(())
     }
@@ -95,6 +116,9 @@ impl Lifecycle {
                     daemon.reopen_logs();
                     let reloaded = read().and_then(|options| daemon.reload(options));
                     self.supervisor.ready();
+                    let Reloads { done, failed, is_stale } = &*self.reloads;
+                    if reloaded.is_ok() { done } else { failed }.add(1);
+                    is_stale.set(reloaded.is_err().into());
                     match reloaded {
                         Ok(()) => say("reloaded"),
                         Err(failure) => say(format_args!("{failure}; the old settings stay")),
@@ -105,6 +129,7 @@ impl Lifecycle {
         self.supervisor.stopping();
         self.metrics.into_iter().for_each(AcceptThread::stop);
         daemon.drain(&mut self.signals);
+        errors::sweep(None);
         self.backlog.finish();
     }
 }

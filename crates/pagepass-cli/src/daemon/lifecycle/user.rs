@@ -4,11 +4,12 @@ use std::ffi::CString;
 use std::fs::{DirBuilder, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, fchown, lchown};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use nix::unistd::{self, Gid, Group, Uid, User};
+use nix::unistd::{self, Gid, Uid, User};
 
 use crate::base::failure::{Failure, say};
+use crate::net::find_group;
 
 pub struct Account {
     name: String,
@@ -31,15 +32,7 @@ impl Account {
         let uid =
             number.or(user.as_ref().map(|user| user.uid)).ok_or_else(|| unknown("user", name))?;
         let gid = match group {
-            Some(group) => {
-                let named = || Some(Group::from_name(group).ok()??.gid);
-                group
-                    .parse()
-                    .ok()
-                    .map(Gid::from_raw)
-                    .or_else(named)
-                    .ok_or_else(|| unknown("group", group))?
-            }
+            Some(group) => find_group(group)?,
             None => user.as_ref().ok_or_else(|| unknown("user", name))?.gid,
         };
         let groups =
@@ -63,24 +56,24 @@ impl Account {
     }
 }
 
-/// Creates the log `file` and the state `folder`, enters the `sandbox`, and becomes `account`.
+/// Creates the log `files` and the state `folder`, enters the `sandbox`, and becomes `account`.
 pub fn confine<T>(
     account: Option<&Account>,
-    file: Option<&Path>,
+    files: &[PathBuf],
     folder: Option<&Path>,
     sandbox: impl FnOnce() -> Result<T, Failure>,
 ) -> Result<T, Failure> {
-    create_for(account, file, folder)?;
+    create_for(account, files, folder)?;
     let sandbox = sandbox()?;
     account.map(Account::assume).transpose()?;
     Ok(sandbox)
 }
 
-/// Creates the log file and the state folder where they are missing, for `owner`, who might not be
+/// Creates the log files and the state folder where they are missing, for `owner`, who might not be
 /// allowed to. What exists is never given away: it could be a link that the owner has planted.
 fn create_for(
     owner: Option<&Account>,
-    file: Option<&Path>,
+    files: &[PathBuf],
     folder: Option<&Path>,
 ) -> Result<(), Failure> {
     let (uid, gid) = owner.map(|owner| (owner.uid.as_raw(), owner.gid.as_raw())).unzip();
@@ -91,7 +84,7 @@ fn create_for(
         }
         _ => Ok(()),
     };
-    if let Some(path) = file {
+    for path in files {
         let created = File::options().write(true).create_new(true).mode(0o640).open(path);
         settle(path, created.and_then(|file| fchown(file, uid, gid)))?;
     }

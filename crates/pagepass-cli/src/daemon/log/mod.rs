@@ -4,6 +4,7 @@
 //! thread writes the batches. When the disk falls behind, lines are dropped, counted and reported.
 
 mod backlog;
+pub mod errors;
 mod record;
 mod time;
 

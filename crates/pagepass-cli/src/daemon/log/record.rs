@@ -25,6 +25,11 @@ impl<'a> Record<'a> {
         Self { line, format }
     }
 
+    /// For key=value pairs at the end of a line of another shape.
+    pub fn after(line: &'a mut Vec<u8>) -> Self {
+        Self { line, format: Format::Text }
+    }
+
     pub(super) fn end(self) {
         if self.format == Format::Json {
             self.line.push(b'}');

@@ -1,6 +1,7 @@
 //! Counters that cost a worker one plain add, and a thread that shows them to Prometheus.
 
 mod endpoint;
+mod histogram;
 mod page;
 
 use std::ops::Deref;
@@ -8,6 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 pub use endpoint::serve;
+pub use histogram::Histogram;
 pub use page::Page;
 
 /// A count or a level that **one thread** changes and any thread reads. With one writer, a load

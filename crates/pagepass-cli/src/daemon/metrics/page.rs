@@ -22,7 +22,16 @@ impl Page {
 
     /// Adds a sample to the current family. Label values may hold any text.
     pub fn sample(&mut self, labels: &[(&str, &str)], value: impl Display) -> &mut Self {
-        let _ = write!(self.text, "pagepass_{}", self.family);
+        self.series("", labels, value)
+    }
+
+    pub(super) fn series(
+        &mut self,
+        suffix: &str,
+        labels: &[(&str, &str)],
+        value: impl Display,
+    ) -> &mut Self {
+        let _ = write!(self.text, "pagepass_{}{suffix}", self.family);
         for (index, (name, text)) in labels.iter().enumerate() {
             let text = text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
             let _ = write!(self.text, "{}{name}=\"{text}\"", if index == 0 { '{' } else { ',' });
@@ -31,7 +40,7 @@ impl Page {
         self
     }
 
-    fn family(&mut self, name: &'static str, kind: &str, help: &str) -> &mut Self {
+    pub(super) fn family(&mut self, name: &'static str, kind: &str, help: &str) -> &mut Self {
         let _ = writeln!(self.text, "# HELP pagepass_{name} {help}\n# TYPE pagepass_{name} {kind}");
         self.family = name;
         self

@@ -102,6 +102,20 @@ pub struct Readiness {
     pub urgent: bool,
 }
 
+impl std::ops::BitOr for Readiness {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self {
+            readable: self.readable | other.readable,
+            writable: self.writable | other.writable,
+            read_closed: self.read_closed | other.read_closed,
+            failed: self.failed | other.failed,
+            urgent: self.urgent | other.urgent,
+        }
+    }
+}
+
 /// One worker's handle on its loop. It names the message `M` and the listeners' tag `T`, and not
 /// the service, so that the parts of a service need not import the whole.
 pub struct Reactor<M, T> {

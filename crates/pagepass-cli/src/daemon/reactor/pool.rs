@@ -31,11 +31,6 @@ impl Pool {
         Self(Arc::new(Shared { name, limit, state: Mutex::default(), work: Condvar::new() }))
     }
 
-    /// The jobs that wait for a thread.
-    pub fn backlog(&self) -> usize {
-        self.0.lock().jobs.len()
-    }
-
     pub fn run(&self, job: impl FnOnce() + Send + 'static) {
         let mut state = self.0.lock();
         state.jobs.push_back(Box::new(job));

@@ -66,6 +66,10 @@ impl<T> Table<T> {
         Some(self.slots.remove(token.index()).1)
     }
 
+    pub fn retain(&mut self, mut keeps: impl FnMut(&T) -> bool) {
+        self.slots.retain(|_, (_, value)| keeps(value));
+    }
+
     pub fn len(&self) -> usize {
         self.slots.len()
     }

@@ -18,9 +18,13 @@ pub struct Backend {
     pub label: String,
     /// The verdict of the health checks.
     pub healthy: AtomicBool,
+    /// There has been one.
+    pub is_judged: AtomicBool,
     pub open: AtomicUsize,
     pub connections: AtomicU64,
     pub failures: AtomicU64,
+    /// Of HTTP.
+    pub requests: AtomicU64,
     /// The one that last accepted comes first.
     addresses: RwLock<Arc<[SocketAddrAny]>>,
     avoided_until: AtomicU64,
@@ -33,9 +37,11 @@ impl Backend {
             label: endpoint.to_string(),
             endpoint,
             healthy: true.into(),
+            is_judged: false.into(),
             open: 0.into(),
             connections: 0.into(),
             failures: 0.into(),
+            requests: 0.into(),
             addresses: RwLock::default(),
             avoided_until: 0.into(),
         })

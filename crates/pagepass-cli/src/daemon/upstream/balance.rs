@@ -14,6 +14,18 @@ pub struct Balancer {
     members: Vec<Member>,
     /// Each member's credit in the smooth weighted round robin.
     credits: Mutex<Vec<i64>>,
+    loyalty: Loyalty,
+    /// The backend that loyalty is to. It outlives reloads.
+    elected: Arc<Mutex<Option<Arc<Backend>>>>,
+}
+
+/// How clients are kept with the backends that they were given. Only health checks move them then.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Loyalty {
+    /// All go to one backend, as writes to a database must.
+    pub is_exclusive: bool,
+    /// They do not go back to a backend that has recovered, until their own is down.
+    pub stays: bool,
 }
 
 struct Member {
@@ -51,7 +63,37 @@ impl Balancer {
         };
         let mut members: Vec<_> = primaries.iter().map(|target| member(target, false)).collect();
         members.extend(backups.iter().map(|target| member(target, true)));
-        Self { balance, is_checked, credits: Mutex::new(vec![0; members.len()]), members }
+        let credits = Mutex::new(vec![0; members.len()]);
+        let elected = former.map(|former| Arc::clone(&former.elected)).unwrap_or_default();
+        Self { balance, is_checked, credits, members, loyalty: Loyalty::default(), elected }
+    }
+
+    #[must_use]
+    pub fn with_loyalty(self, loyalty: Loyalty) -> Self {
+        Self { loyalty, ..self }
+    }
+
+    /// Follows a change of health at once, whether or not a client comes.
+    pub(super) fn reconsider(&self) {
+        self.elect();
+    }
+
+    /// The member that clients go to, or whose rank they go to. `None` without loyalty.
+    fn elect(&self) -> Option<&Member> {
+        if self.loyalty == Loyalty::default() {
+            return None;
+        }
+        let mut elected = self.elected.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_elected =
+            |it: &&Member| elected.as_ref().is_some_and(|own| Arc::ptr_eq(own, &it.backend));
+        let last = self.members.iter().find(is_elected).filter(|_| self.loyalty.stays);
+        let distance = |member: &&Member| {
+            last.map(|last| (last.is_backup != member.is_backup, !std::ptr::eq(last, *member)))
+        };
+        let up = self.members.iter().filter(|member| self.is_up(&member.backend));
+        let member = up.min_by_key(distance)?;
+        *elected = Some(Arc::clone(&member.backend));
+        Some(member)
     }
 
     pub fn backends(&self) -> impl Iterator<Item = &Arc<Backend>> {
@@ -63,11 +105,22 @@ impl Balancer {
     }
 
     pub fn choose(&self, client: Option<IpAddr>, tried: &[Arc<Backend>], now: Instant) -> Choice {
+        if let ([only], []) = (&self.members[..], tried)
+            && self.is_up(&only.backend)
+        {
+            return Lease::take(&only.backend, only.max).map_or(Choice::Full, Choice::Backend);
+        }
+        let elected = self.elect();
+        let is_eligible = |member: &Member| match elected {
+            Some(elected) if self.loyalty.is_exclusive => std::ptr::eq(elected, member),
+            Some(elected) => elected.is_backup == member.is_backup,
+            None => true,
+        };
         // Only the best rank that has a member is used: primaries, then backups, then the same for
         // those whose last connect failed. Being full does not lower a rank.
         let rank = |member: &Member| {
             let is_new = !tried.iter().any(|backend| Arc::ptr_eq(backend, &member.backend));
-            (is_new && self.is_up(&member.backend))
+            (is_new && is_eligible(member) && self.is_up(&member.backend))
                 .then(|| (member.backend.is_avoided(now), member.is_backup))
         };
         let ranks: Vec<_> = self.members.iter().map(rank).collect();

@@ -39,6 +39,7 @@ struct Attempt {
     lease: Option<Lease>,
     addresses: Arc<[SocketAddrAny]>,
     index: usize,
+    token: Token,
     socket: Option<Socket>,
     deadline: Instant,
     not_before: Instant,
@@ -70,7 +71,7 @@ impl Dial {
     /// Connects to `address` alone, in place of a backend.
     pub fn aim_at(&mut self, address: SocketAddr, upstream: &Upstream, now: Instant) {
         self.waiting = None;
-        self.attempt = Some(Attempt::new(None, [address.into()].into(), upstream, now));
+        self.attempt = Some(Attempt::new(None, [address.into()].into(), self.token, upstream, now));
     }
 
     /// The socket that is connecting. Tell it of the token's events before the next `advance`.
@@ -99,38 +100,62 @@ impl Dial {
         reactor: &mut Reactor<M, T>,
         mut shed: impl FnMut(),
     ) -> Result<Option<Connected>, DialError> {
-        let now = reactor.now();
         loop {
-            let attempt = match &mut self.attempt {
-                Some(attempt) => attempt,
-                None => {
-                    let Some(lease) = self.lease(upstream, reactor)? else { return Ok(None) };
-                    let addresses = lease.backend().addresses();
-                    self.waiting = None;
-                    self.attempt.insert(Attempt::new(Some(lease), addresses, upstream, now))
-                }
-            };
-            while attempt.index < attempt.addresses.len() {
-                match attempt.connect(upstream.mark, reactor, self.token, &mut shed) {
-                    Ok(socket) => return Ok(socket.map(|socket| attempt.succeed(socket))),
-                    Err(errno) => self.error = Some(errno),
-                }
-                (attempt.index, attempt.socket) = (attempt.index + 1, None);
-                (attempt.not_before, attempt.deadline) = (now, now + upstream.connect_timeout);
+            if !self.is_connecting() {
+                let Some(lease) = self.lease(upstream, reactor)? else { return Ok(None) };
+                self.begin(lease, self.token, upstream, reactor.now());
             }
-            let lease = self.attempt.take().and_then(|attempt| attempt.lease);
-            let lease = lease.ok_or(DialError::ConnectFailed)?;
-            let backend = Arc::clone(lease.backend());
-            backend.failures.fetch_add(1, Relaxed);
-            backend.avoid(now, AVOID);
-            self.tried.push(backend);
-            drop(lease);
-            upstream.queue.wake_first();
+            let is_aimed = self.attempt.as_ref().is_some_and(|attempt| attempt.lease.is_none());
+            match self.connect(upstream, reactor, &mut shed) {
+                None if self.is_connecting() => return Ok(None),
+                None if is_aimed => return Err(DialError::ConnectFailed),
+                None => {}
+                connected => return Ok(connected),
+            }
         }
     }
 
+    /// Starts on the backend of a [`lease`](Self::lease), with a socket that has `token`. This and
+    /// `connect` are the steps of `advance`, for a caller that may have a connection already.
+    pub fn begin(&mut self, lease: Lease, token: Token, upstream: &Upstream, now: Instant) {
+        let addresses = lease.backend().addresses();
+        self.attempt = Some(Attempt::new(Some(lease), addresses, token, upstream, now));
+    }
+
+    /// Goes on with the backend that was begun. If that fails, it is no longer connecting.
+    pub fn connect<M: Send + 'static, T: Send + 'static>(
+        &mut self,
+        upstream: &Upstream,
+        reactor: &mut Reactor<M, T>,
+        mut shed: impl FnMut(),
+    ) -> Option<Connected> {
+        let (attempt, now) = (self.attempt.as_mut()?, reactor.now());
+        let source = self.client.filter(|_| upstream.keeps_source);
+        while attempt.index < attempt.addresses.len() {
+            match attempt.connect(upstream.mark, source, reactor, &mut shed) {
+                Ok(None) => return None,
+                Ok(Some(socket)) => return self.attempt.take().map(|it| it.succeed(socket)),
+                Err(errno) => self.error = Some(errno),
+            }
+            (attempt.index, attempt.socket) = (attempt.index + 1, None);
+            (attempt.not_before, attempt.deadline) = (now, now + upstream.connect_timeout);
+        }
+        let lease = self.attempt.take()?.lease?;
+        self.give_up_on(lease.backend(), now);
+        drop(lease);
+        upstream.queue.wake_first();
+        None
+    }
+
+    /// Counts a failure of `backend`, which this client will not be given again.
+    pub fn give_up_on(&mut self, backend: &Arc<Backend>, now: Instant) {
+        backend.failures.fetch_add(1, Relaxed);
+        backend.avoid(now, AVOID);
+        self.tried.push(Arc::clone(backend));
+    }
+
     /// A slot of some backend, or `None` while the client waits in the queue.
-    fn lease<M: Send + 'static, T: Send + 'static>(
+    pub fn lease<M: Send + 'static, T: Send + 'static>(
         &mut self,
         upstream: &Upstream,
         reactor: &Reactor<M, T>,
@@ -142,7 +167,10 @@ impl Dial {
                 None => queue.len() == 0,
             };
             match is_next.then(|| balancer.choose(self.client, &self.tried, now)) {
-                Some(Choice::Backend(lease)) => return Ok(Some(lease)),
+                Some(Choice::Backend(lease)) => {
+                    self.waiting = None;
+                    return Ok(Some(lease));
+                }
                 Some(Choice::Nobody) if self.error.is_none() => return Err(DialError::NoBackend),
                 Some(Choice::Nobody) => return Err(DialError::ConnectFailed),
                 Some(Choice::Full) | None => {}
@@ -164,20 +192,22 @@ impl Attempt {
     fn new(
         lease: Option<Lease>,
         addresses: Arc<[SocketAddrAny]>,
+        token: Token,
         upstream: &Upstream,
         now: Instant,
     ) -> Self {
         let deadline = now + upstream.connect_timeout;
-        Self { lease, addresses, index: 0, socket: None, deadline, not_before: now }
+        Self { lease, addresses, index: 0, token, socket: None, deadline, not_before: now }
     }
 
     fn connect<M: Send + 'static, T: Send + 'static>(
         &mut self,
         mark: Option<u32>,
+        source: Option<IpAddr>,
         reactor: &mut Reactor<M, T>,
-        token: Token,
         shed: impl FnOnce(),
     ) -> Result<Option<Socket>, Errno> {
+        let token = self.token;
         match &self.socket {
             Some(socket) if socket.has_connected() => return Ok(self.socket.take()),
             Some(Socket { error: Some(errno), .. }) => return Err(*errno),
@@ -185,10 +215,11 @@ impl Attempt {
             None if reactor.now() >= self.not_before => {}
             _ => return Ok(None),
         }
-        let started = Socket::connect(&self.addresses[self.index], mark).and_then(|socket| {
-            reactor.register(&socket, token).map_err(|error| socket::errno(&error))?;
-            Ok(socket)
-        });
+        let started =
+            Socket::connect(&self.addresses[self.index], mark, source).and_then(|socket| {
+                reactor.register(&socket, token).map_err(|error| socket::errno(&error))?;
+                Ok(socket)
+            });
         match started {
             Ok(socket) => self.socket = Some(socket),
             Err(errno) if errno == Errno::AGAIN || socket::is_shortage(errno) => {
@@ -203,7 +234,7 @@ impl Attempt {
         Ok(None)
     }
 
-    fn succeed(&mut self, socket: Socket) -> Connected {
+    fn succeed(self, socket: Socket) -> Connected {
         let address = &self.addresses[self.index];
         if let Some(backend) = self.lease.as_ref().map(Lease::backend) {
             backend.connections.fetch_add(1, Relaxed);
@@ -211,6 +242,6 @@ impl Attempt {
                 backend.prefer(address);
             }
         }
-        Connected { socket, lease: self.lease.take(), address: address.clone().try_into().ok() }
+        Connected { socket, lease: self.lease, address: address.clone().try_into().ok() }
     }
 }

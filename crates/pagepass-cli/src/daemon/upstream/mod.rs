@@ -6,18 +6,22 @@
 mod backend;
 mod balance;
 mod dial;
+mod probe;
 mod queue;
+mod tls;
 mod values;
 mod watch;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use backend::Backend;
-pub use balance::Balancer;
+pub use backend::{Backend, Lease};
+pub use balance::{Balancer, Loyalty};
 pub use dial::{Connected, Dial, DialError};
+pub use probe::{Login, Probe};
 use queue::Queue;
-pub use values::{Balance, Health, Target};
+pub use tls::Tls;
+pub use values::{Balance, Escaped, Health, Role, Target, period};
 pub use watch::{Checks, Watch};
 
 /// Backends that can stand in for each other. All workers share it.
@@ -33,4 +37,6 @@ pub struct Upstream {
     pub connect_timeout: Duration,
     /// The firewall mark of its sockets.
     pub mark: Option<u32>,
+    /// Its sockets have their clients' addresses.
+    pub keeps_source: bool,
 }

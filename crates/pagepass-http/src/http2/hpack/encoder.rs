@@ -27,17 +27,23 @@ pub fn encode_status(status: u16, out: &mut Vec<u8>) {
 
 /// Appends the two fields that nearly every response has afresh, without looking their names up.
 pub fn encode_date_and_length(date: &[u8], content_length: Option<u64>, out: &mut Vec<u8>) {
-    const CONTENT_LENGTH: usize = 28;
     const DATE: usize = 33;
-    let mut field = |index, value: &[u8]| {
-        integer(0, 4, index, out);
-        integer(0, 7, value.len(), out);
-        out.extend_from_slice(value);
-    };
-    field(DATE, date);
-    if let Some(len) = content_length {
-        field(CONTENT_LENGTH, itoa::Buffer::new().format(len).as_bytes());
-    }
+    by_index(DATE, date, out);
+    content_length.into_iter().for_each(|len| encode_length(len, out));
+}
+
+/// Appends `content-length`.
+#[inline]
+pub fn encode_length(len: u64, out: &mut Vec<u8>) {
+    const CONTENT_LENGTH: usize = 28;
+    by_index(CONTENT_LENGTH, itoa::Buffer::new().format(len).as_bytes(), out);
+}
+
+#[inline]
+fn by_index(index: usize, value: &[u8], out: &mut Vec<u8>) {
+    integer(0, 4, index, out);
+    integer(0, 7, value.len(), out);
+    out.extend_from_slice(value);
 }
 
 /// Appends one field, with its name in lower case.

@@ -9,7 +9,9 @@ mod huffman;
 mod table;
 
 pub use decoder::{DecodeError, Decoder, FieldList};
-pub use encoder::{Effort, encode_date_and_length, encode_field, encode_lines, encode_status};
+pub use encoder::{
+    Effort, encode_date_and_length, encode_field, encode_length, encode_lines, encode_status,
+};
 
 /// The size of the dynamic table that a client may use: the protocol's default, never changed.
 pub const TABLE_SIZE: usize = 4096;

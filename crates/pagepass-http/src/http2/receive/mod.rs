@@ -105,7 +105,7 @@ impl<T> Connection<T> {
             Frame::Continuation { stream, fragment, end_headers } => {
                 return self.on_continuation(stream, fragment, end_headers, cx);
             }
-            Frame::Reset { stream } => return self.on_reset(stream, cx),
+            Frame::Reset { stream, .. } => return self.on_reset(stream, cx),
             Frame::WindowUpdate { stream, increment } => {
                 return self.on_window_update(stream, increment, cx);
             }
@@ -113,7 +113,9 @@ impl<T> Connection<T> {
             Frame::Ping { payload, is_ack } => self.on_ping(payload, is_ack, cx)?,
             Frame::PriorityUpdate { stream, field } => self.on_priority(stream, field, cx)?,
             // Our settings take nothing away, so it does not matter when they are acknowledged.
-            Frame::SettingsAck | Frame::Ignored => self.meter.charge(Cost::Empty, cx.now)?,
+            Frame::SettingsAck | Frame::GoAway { .. } | Frame::Ignored => {
+                self.meter.charge(Cost::Empty, cx.now)?;
+            }
         }
         Ok(None)
     }

@@ -1,11 +1,33 @@
 //! What tells one version of a file from another.
 
 use std::os::unix::fs::MetadataExt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use pagepass_http::coding::Coding;
 use rustix::fs::Stat;
 
 use crate::base::machine::unix_time;
+
+/// What ETags are made of.
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum EtagSource {
+    /// The file's inode, size and both times, which no change leaves the same
+    #[default]
+    Inode,
+    /// Its size and modification time, which copies on other machines can share
+    Mtime,
+}
+
+/// For the whole process, so that a tag that one site gave is known to another that takes uploads.
+static IS_PORTABLE: AtomicBool = AtomicBool::new(false);
+
+impl EtagSource {
+    /// Call it before any file is served.
+    pub fn choose(self) {
+        IS_PORTABLE.store(self == Self::Mtime, Relaxed);
+    }
+}
 
 /// One version of one file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -35,7 +57,9 @@ impl Identity {
             (seconds as u64).wrapping_mul(1_000_000_000).wrapping_add(nanos.into())
         };
         let coding = coding.map_or(0, |coding| coding as u64 + 1);
-        let words = [self.inode, self.size, nanos(self.modified), nanos(self.changed), coding];
+        let [inode, changed] =
+            if IS_PORTABLE.load(Relaxed) { [0, 0] } else { [self.inode, nanos(self.changed)] };
+        let words = [inode, self.size, nanos(self.modified), changed, coding];
         // Each step is a bijection, so versions that differ in one word never share a tag.
         let hash = words.into_iter().fold(0_u64, |hash, word| {
             let mixed = (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);

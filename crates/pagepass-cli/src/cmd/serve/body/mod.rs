@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use pagepass::internal::SendQueue;
 
-pub use self::identity::Identity;
+pub use self::identity::{EtagSource, Identity};
 pub use self::open_file::{Fetched, OpenFile, dispose, sweep_snapshots};
 pub use self::transfer::{Segment, Transfer};
 use super::root::Patience;

@@ -11,6 +11,7 @@ use pagepass_http::{Status, field, mime};
 use rustix::fs::{FileType, fstat};
 use rustix::io::{Errno, ReadWriteFlags, Result, pread, preadv2};
 
+use super::refusal::report_refusal;
 use super::variant::Variant;
 use crate::cmd::serve::body::{Content, Identity, OpenFile};
 use crate::cmd::serve::root::{OpenRoot, Patience, Storage};
@@ -80,7 +81,10 @@ impl Node {
                 source, codings, root, site, path, patience,
             )?))),
             Err(Errno::ISDIR) => Ok(Self::Directory),
-            Err(errno) if is_absence(errno) => Ok(Self::Absent(status_of(errno))),
+            Err(errno) if is_absence(errno) => {
+                report_refusal(errno, site, path);
+                Ok(Self::Absent(status_of(errno)))
+            }
             Err(errno) => Err(errno),
         }
     }

@@ -4,6 +4,7 @@ mod cache;
 pub mod compressed;
 pub mod directory;
 mod document;
+mod refusal;
 mod siblings;
 mod variant;
 mod watch;

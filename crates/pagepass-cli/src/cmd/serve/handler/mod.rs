@@ -3,47 +3,43 @@
 //! The same code runs on the loops and off them. Where it would have to wait, it gives up with
 //! [`WouldBlock`] before changing anything, and is run again from the start on a lane that may.
 
+mod accel;
+mod access;
 mod archive;
 mod compress;
 mod file;
+mod forward;
 mod listing;
+mod requester;
 mod sibling;
+mod target;
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use pagepass_http::{Known, Method, Request, Status, mime, path};
 
-use super::admission::budget::Permit;
-use super::admission::{Presence, logins};
+pub use self::forward::Forward;
+pub use self::requester::{Decided, Requester};
 use super::files::{Files, Node};
 use super::halt::{Halt, Lane, WouldBlock};
+use super::options::FixedReply;
 use super::response::Response;
+use super::root::Patience;
 use super::settings::Settings;
 use super::site::Site;
 use super::upload::{self, Upload};
-use crate::net::Network;
+use crate::base::failure::Failure;
+use crate::daemon::log::errors;
 
 /// How often a file is opened for one request, if it keeps changing before its first byte is sent.
 const ATTEMPTS: u8 = 3;
+const UNKNOWN_METHOD: &str = "the method is not one that a file server has";
 
-/// What is known of the other end, and what its request has been granted on earlier lanes.
-pub struct Requester {
-    /// Behind any trusted proxies.
-    pub client: Option<IpAddr>,
-    secure: bool,
-    /// Once the request has left its loop.
-    pub presence: Option<Arc<Presence>>,
-    pub permit: Option<Permit>,
-    /// Once its secret has been checked.
-    is_admitted: Option<bool>,
-    failed_attempts: u8,
-}
-
-impl Requester {
-    pub fn new(client: Option<IpAddr>, secure: bool) -> Self {
-        Self { client, secure, presence: None, permit: None, is_admitted: None, failed_attempts: 0 }
-    }
+/// Who takes over a request that the handler does not answer itself.
+pub enum Handoff {
+    /// It takes the request's body, and answers after it.
+    Upload(Box<Upload>),
+    Forward(Box<Forward>),
 }
 
 /// Room for paths, reused so that a hot request allocates nothing.
@@ -67,7 +63,7 @@ struct Exchange<'a> {
     response: &'a mut Response,
 }
 
-/// Fills in `response`, or returns the upload that takes the request's body and answers after it.
+/// Fills in `response`, or hands the request on.
 pub fn answer<'a>(
     request: &'a Request<'a>,
     requester: &'a mut Requester,
@@ -75,14 +71,17 @@ pub fn answer<'a>(
     files: Files<'a>,
     scratch: &'a mut Scratch,
     response: &'a mut Response,
-) -> Result<Option<Box<Upload>>, WouldBlock> {
+) -> Result<Option<Handoff>, WouldBlock> {
     response.reset();
     let Scratch { path, candidate } = scratch;
-    let Some(site) = route(request, requester, settings, path, response) else { return Ok(None) };
+    let Some(site) = route(request, requester, settings, &files, path, response)? else {
+        return Ok(None);
+    };
+    requester.facts.site = site.slot;
     let mut exchange =
         Exchange { request, requester, settings, site, path, candidate, files, response };
     match exchange.handle() {
-        Ok(Some(upload)) => return Ok(Some(upload)),
+        Ok(Some(handoff)) => return Ok(Some(handoff)),
         Ok(None) => {}
         Err(Halt::WouldBlock(lane)) => return Err(WouldBlock(lane)),
         Err(Halt::Refuse(status, why)) => exchange.refuse(status, why)?,
@@ -106,29 +105,51 @@ fn route<'a>(
     request: &Request<'_>,
     requester: &Requester,
     settings: &'a Settings,
+    files: &Files<'_>,
     path: &mut Vec<u8>,
     response: &mut Response,
-) -> Option<&'a Arc<Site>> {
-    if request.method == Method::Unknown || request.method_name == "CONNECT" {
-        response.explain(Status::NOT_IMPLEMENTED, "the method is not one that a file server has");
+) -> Result<Option<&'a Arc<Site>>, WouldBlock> {
+    let is_unknown = request.method == Method::Unknown && settings.sites.origins().next().is_none();
+    if is_unknown || request.method_name == "CONNECT" {
+        response.explain(Status::NOT_IMPLEMENTED, UNKNOWN_METHOD);
     } else if request.target == b"*" {
         response.status = Status::NO_CONTENT;
         response.field("Allow", allowed(settings.sites.iter().any(|site| site.upload.is_some())));
     } else if let Err(bad) = path::decode(request.path(), path) {
         response.explain(Status::BAD_REQUEST, bad.why());
     } else if settings.health.as_ref() == Some(path) {
-        response.field("Cache-Control", "no-store");
-        response.content("text/plain; charset=utf-8", &b"healthy\n"[..]);
+        report_health(settings, files, response)?;
     } else if let Some(https) = settings.https.as_ref().filter(|_| !requester.secure)
         && https.answer_plain(request, response)
     {
-        return None;
+        return Ok(None);
     } else if let Some(site) = settings.sites.choose(request.host(), path) {
-        return Some(site);
+        return Ok(Some(site));
     } else {
         response.explain(Status::NOT_FOUND, "no site is served at this host and path");
     }
-    None
+    Ok(None)
+}
+
+/// Upstreams do not count: if they did, one application's outage would take every server away.
+fn report_health(
+    settings: &Settings,
+    files: &Files<'_>,
+    response: &mut Response,
+) -> Result<(), WouldBlock> {
+    response.field("Cache-Control", "no-store");
+    for root in settings.sites.with_roots().map(|site| &site.root) {
+        let Err(errno) = root.open(files.patience()) else { continue };
+        if files.patience() != Patience::Wait {
+            return Err(WouldBlock(Lane::Disk));
+        }
+        let failure = Failure::cannot(format_args!("open the root {}", root.path.display()), errno);
+        errors::report("file", failure, |_| {});
+        response.explain(Status::SERVICE_UNAVAILABLE, "a root is gone");
+        return Ok(());
+    }
+    response.content("text/plain; charset=utf-8", &b"healthy\n"[..]);
+    Ok(())
 }
 
 fn allowed(writable: bool) -> &'static str {
@@ -136,13 +157,63 @@ fn allowed(writable: bool) -> &'static str {
 }
 
 impl Exchange<'_> {
-    fn handle(&mut self) -> Result<Option<Box<Upload>>, Halt> {
+    fn handle(&mut self) -> Result<Option<Handoff>, Halt> {
+        let site = self.site;
+        match self.requester.decided.as_deref() {
+            Some(&Decided::Refused(status, why)) => return Err(Halt::Refuse(status, why)),
+            Some(Decided::Send { target, fields }) => {
+                return self.send_chosen(&target.clone(), &fields.clone()).map(|()| None);
+            }
+            _ => self.admit()?,
+        }
+        if let Some(reply) = site.replies.iter().rfind(|reply| reply.is_for(self.path)) {
+            return self.reply(reply).map(|()| None);
+        }
+        let Some(proxy) = &site.proxy else { return self.handle_with_files() };
+        if self.redirect_by_rule() {
+            return Ok(None);
+        } else if let Some(question) = self.check_identity(site.private)? {
+            return Ok(Some(question));
+        }
+        let reads = matches!(self.request.method, Method::Get | Method::Head);
+        if site.serves_files && reads && !self.is_hidden() && self.send_if_there()?.is_ok() {
+            return Ok(None);
+        }
+        self.forward(proxy)
+    }
+
+    /// Checks the secret if one is needed, and returns the question for `forward-auth` if one is due.
+    fn check_identity(&mut self, needs_secret: bool) -> Result<Option<Handoff>, Halt> {
+        if needs_secret {
+            self.authorize()?;
+        }
+        self.site.auth.as_ref().map_or(Ok(None), |auth| self.ask_permission(auth))
+    }
+
+    fn is_hidden(&self) -> bool {
+        self.site.inside(self.path).split(|&byte| byte == b'/').any(|name| self.site.hides(name))
+    }
+
+    fn reply(&mut self, reply: &FixedReply) -> Result<(), Halt> {
+        if reply.text.is_empty() && reply.status >= Status::BAD_REQUEST {
+            return Err(Halt::Refuse(reply.status, ""));
+        }
+        self.response.status = reply.status;
+        if !reply.text.is_empty() && reply.status.has_content() {
+            let text = format!("{}\n", reply.text);
+            self.response.content("text/plain; charset=utf-8", text.into_bytes());
+        }
+        // Other statuses get the rules later.
+        if reply.status == Status::OK {
+            self.site.headers.push_matching(self.path, Status::OK, &mut self.response.extra);
+        }
+        Ok(())
+    }
+
+    fn handle_with_files(&mut self) -> Result<Option<Handoff>, Halt> {
         let (request, site) = (self.request, self.site);
-        let listed = |networks| {
-            self.requester.client.is_some_and(|client| Network::any_holds(networks, client))
-        };
-        if listed(&site.deny) || !(site.allow.is_empty() || listed(&site.allow)) {
-            return Err(Halt::Refuse(Status::FORBIDDEN, "this address is not allowed"));
+        if request.method == Method::Unknown {
+            return Err(Halt::Refuse(Status::NOT_IMPLEMENTED, UNKNOWN_METHOD));
         }
         let writes = matches!(request.method, Method::Put | Method::Delete);
         if request.method == Method::Options {
@@ -158,19 +229,19 @@ impl Exchange<'_> {
             self.response.field("Allow", allowed(site.upload.is_some()));
             return Err(Halt::Refuse(Status::METHOD_NOT_ALLOWED, ""));
         }
-        if writes || site.private {
-            self.authorize()?;
+        if let Some(question) = self.check_identity(writes || site.private)? {
+            return Ok(Some(question));
         }
-        let inside = site.inside(self.path);
-        let hidden = inside.split(|&byte| byte == b'/').any(|name| site.hides(name));
+        let hidden = self.is_hidden();
         match request.method {
             _ if hidden && writes => {
                 return Err(Halt::Refuse(Status::FORBIDDEN, "the name is hidden"));
             }
-            _ if hidden => return Err(Halt::Refuse(Status::NOT_FOUND, "")),
+            _ if hidden || !site.serves_files => return Err(Halt::Refuse(Status::NOT_FOUND, "")),
             Method::Put => {
                 self.files.need(Lane::Disk)?;
-                return upload::put(request, site, self.path, self.response);
+                let upload = upload::put(request, site, self.path, self.response)?;
+                return Ok(upload.map(Handoff::Upload));
             }
             Method::Delete => {
                 self.files.need(Lane::Disk)?;
@@ -179,28 +250,6 @@ impl Exchange<'_> {
             _ => self.read()?,
         }
         Ok(None)
-    }
-
-    fn authorize(&mut self) -> Result<(), Halt> {
-        let offered = self.request.value(Known::Authorization).filter(|value| !value.is_empty());
-        if let (Some(credentials), Some(offered), None) =
-            (&self.site.credentials, offered, self.requester.is_admitted)
-        {
-            let has_turn = matches!(self.files, Files::Blocking(Lane::Login));
-            let verdict = (has_turn || logins::is_open_to(self.requester.client))
-                .then(|| credentials.admit(offered, has_turn));
-            self.requester.is_admitted =
-                Some(verdict.flatten().ok_or(Halt::WouldBlock(Lane::Login))?);
-            if self.requester.is_admitted == Some(false) {
-                logins::count_wrong_guess(self.requester.client);
-            }
-        }
-        if self.requester.is_admitted == Some(true) {
-            return Ok(());
-        }
-        self.response.field("WWW-Authenticate", "Basic realm=\"pagepass\", charset=\"UTF-8\"");
-        self.response.field("WWW-Authenticate", "Bearer realm=\"pagepass\"");
-        Err(Halt::Refuse(Status::UNAUTHORIZED, "send the token, or a user name and password"))
     }
 
     fn redirect_by_rule(&mut self) -> bool {
@@ -215,21 +264,21 @@ impl Exchange<'_> {
         self.response.explain(status, "");
     }
 
-    /// GET and HEAD.
-    fn read(&mut self) -> Result<(), Halt> {
+    /// Answers with the file that the path stands for. If there is none, the inner `Err` has the
+    /// status that says so, or `None` for a directory.
+    fn send_if_there(&mut self) -> Result<Result<(), Option<Status>>, Halt> {
         let (site, is_directory) = (self.site, self.path.ends_with(b"/"));
         if is_directory {
             for index in &site.index {
                 match self.find(self.path, index)? {
-                    Node::File(document) => return self.send(&document),
+                    Node::File(document) => return self.send(&document).map(Ok),
                     Node::Absent(Status::NOT_FOUND) | Node::Directory => {}
                     Node::Absent(status) => return Err(Halt::Refuse(status, "")),
                 }
             }
         }
-        // `None` for a directory.
         let absent = match self.find(self.path, "")? {
-            Node::File(document) => return self.send(&document),
+            Node::File(document) => return self.send(&document).map(Ok),
             Node::Directory => None,
             Node::Absent(status) => Some(status),
         };
@@ -239,8 +288,15 @@ impl Exchange<'_> {
             && self.path != site.prefix()
             && let Node::File(document) = self.find(self.path, ".html")?
         {
-            return self.send(&document);
+            return self.send(&document).map(Ok);
         }
+        Ok(Err(absent))
+    }
+
+    /// GET and HEAD.
+    fn read(&mut self) -> Result<(), Halt> {
+        let (site, is_directory) = (self.site, self.path.ends_with(b"/"));
+        let Err(absent) = self.send_if_there()? else { return Ok(()) };
         match absent {
             None if !is_directory => {
                 let mut location = Vec::new();

@@ -1,5 +1,6 @@
 //! HTTP/1 on one connection: requests in, responses out in the same order.
 
+mod forward;
 mod pending_log;
 
 use std::io::{self, Write};
@@ -14,9 +15,11 @@ use super::body::Queue;
 use super::context::{Context, Done};
 use super::deferred::{Answer, answer};
 use super::downstream::{Downstream, Next, Wait};
+use super::gateway::Tunnel;
 use super::response::Response;
 use super::stream::{Stream, report_cut};
 use super::upload::{BodyReader, Receiver};
+use forward::Forwarded;
 use pending_log::PendingLog;
 
 /// Pipelined requests answered into one write. Each may hold a file open until it is sent.
@@ -61,6 +64,9 @@ enum State {
     Receiving(Box<(Exchange, Box<Receiver>)>),
     /// A body is leaving in parts. Its stream is away while it makes the next.
     Streaming(Box<Exchange>, Option<Box<Stream>>),
+    /// An upstream has the request.
+    Forwarding(Box<Forwarded>),
+    Tunnel(Box<Tunnel>),
     /// The last response is queued.
     Ending(Next),
 }
@@ -83,14 +89,22 @@ impl Http1 {
         Self { state: State::Ready, backlog: false, pending_log: PendingLog::default(), held: None }
     }
 
-    pub fn wants_input(&self, client: &Downstream) -> bool {
-        match &self.state {
+    /// How many bytes of input would be used now.
+    pub fn appetite(&self, client: &Downstream) -> usize {
+        let is_wanted = match &self.state {
             State::Ready => !self.backlog && self.is_clear(client),
             // Even while the answer waits: some clients read nothing until they have sent it all.
             State::Skipping(_) => true,
             State::Receiving(upload) => !upload.1.reads_socket(),
+            State::Forwarding(forwarded) => return forwarded.appetite(),
+            State::Tunnel(tunnel) => tunnel.wants_input(),
             _ => false,
-        }
+        };
+        if is_wanted { usize::MAX } else { 0 }
+    }
+
+    pub fn is_forwarding(&self) -> bool {
+        matches!(self.state, State::Forwarding(_))
     }
 
     pub fn drive(
@@ -99,7 +113,10 @@ impl Http1 {
         input: &mut &[u8],
         context: &mut Context<'_>,
     ) -> io::Result<Next> {
-        self.consume(client, input, context);
+        self.consume(client, input, context)?;
+        if let Some(next) = self.drive_tunnel(client, input, context) {
+            return next;
+        }
         let is_holding = self.keeps_holding(client, context);
         if !is_holding {
             client.flush(context)?;
@@ -128,6 +145,8 @@ impl Http1 {
             State::Ready | State::Skipping(_) => Wait::Head,
             State::Receiving(_) => Wait::Progress,
             State::Waiting(_) => Wait::Job,
+            State::Forwarding(forwarded) => forwarded.wait(),
+            State::Tunnel(_) => Wait::Tunnel,
             State::Streaming(_, stream) => {
                 if let Some(stream) = stream.take_if(|stream| client.is_ready_for(stream, context))
                 {
@@ -158,18 +177,24 @@ impl Http1 {
         held.len > 0
     }
 
-    fn consume(&mut self, client: &mut Downstream, input: &mut &[u8], context: &mut Context<'_>) {
+    fn consume(
+        &mut self,
+        client: &mut Downstream,
+        input: &mut &[u8],
+        context: &mut Context<'_>,
+    ) -> io::Result<()> {
         self.backlog = false;
         // A batch starts only on an empty queue, which bounds what one connection can hold.
         let mut allowance = if self.is_clear(client) { BATCH } else { 0 };
         loop {
             match &mut self.state {
-                State::Ready if input.is_empty() => return,
+                State::Ready if input.is_empty() => break,
                 State::Ready if allowance == 0 || client.queued() >= BATCH_BYTES => {
-                    return self.backlog = true;
+                    self.backlog = true;
+                    break;
                 }
                 State::Ready => match http1::parse(input, &mut http1::slots()) {
-                    Ok(None) => return,
+                    Ok(None) => break,
                     Ok(Some(head)) => {
                         *input = &input[head.len..];
                         allowance -= 1;
@@ -179,13 +204,19 @@ impl Http1 {
                 },
                 State::Skipping(body) => match body.skip(input) {
                     Ok(true) => self.state = State::Ready,
-                    Ok(false) if body.at_least() <= SKIP_UP_TO => return,
+                    Ok(false) if body.at_least() <= SKIP_UP_TO => break,
                     _ => self.state = State::Ending(Next::Linger),
                 },
-                State::Receiving(_) => return self.receive(client, input, context),
-                _ => return,
+                State::Receiving(_) => break self.receive(client, input, context),
+                State::Forwarding(_) => {
+                    if !self.forward(client, input, context)? {
+                        break;
+                    }
+                }
+                _ => break,
             }
         }
+        Ok(())
     }
 
     fn begin(
@@ -212,7 +243,21 @@ impl Http1 {
             body,
             note,
         };
+        self.take_answer(answer, exchange, client, context);
+    }
+
+    #[inline]
+    fn take_answer(
+        &mut self,
+        answer: Answer,
+        exchange: Exchange,
+        client: &mut Downstream,
+        context: &mut Context<'_>,
+    ) {
         match answer {
+            Answer::Forward(forward) => {
+                self.state = State::Forwarding(Forwarded::new(exchange, *forward, client, context));
+            }
             Answer::Ready => self.respond(exchange, client, context),
             Answer::Later => self.state = State::Waiting(Box::new(exchange)),
         }
@@ -248,14 +293,10 @@ impl Http1 {
         let queue = client.queue(context);
         let local = &mut *context.local;
         let response = &mut local.response;
-        // After a refusal instead of `100 Continue`, nobody knows whether the body will come.
-        let skippable =
-            |body: &BodyReader| body.at_least() <= SKIP_UP_TO && !exchange.expects_continue;
-        exchange.is_open_ended = response.body.len().is_none();
-        let delimited = !exchange.is_open_ended || exchange.version == Version::Http11;
-        exchange.keep_alive &=
-            delimited && !local.draining && exchange.body.as_deref().is_none_or(skippable);
-        queue.push_with(|out| render_head(response, local.date.line(), &exchange, out));
+        let len = response.body.len();
+        exchange.is_open_ended = len.is_none();
+        exchange.settle_keep_alive(local.draining);
+        queue.push_with(|out| render_head(response, len, local.date.line(), &exchange, out));
         local.stats.count_response(response.status);
 
         let (body, start) = (std::mem::take(&mut response.body), sent + queue.len());
@@ -305,6 +346,9 @@ impl Http1 {
             (State::Waiting(exchange), Done::Response(response)) => {
                 context.local.response = response;
                 self.respond(*exchange, client, context);
+            }
+            (State::Waiting(exchange), Done::Forward(forward)) => {
+                self.take_answer(Answer::Forward(forward), *exchange, client, context);
             }
             (State::Waiting(mut exchange), Done::Upload(upload)) => {
                 if std::mem::take(&mut exchange.expects_continue) {
@@ -384,6 +428,12 @@ impl Http1 {
                 exchange.break_off(client);
                 None
             }
+            State::Forwarding(forwarded) => {
+                if forwarded.has_head() {
+                    forwarded.exchange.break_off(client);
+                }
+                forwarded.exchange.note.take()
+            }
             _ => None,
         };
         self.pending_log.abandon(client.sent, unanswered, context);
@@ -393,10 +443,21 @@ impl Http1 {
 impl Exchange {
     /// Its body will not be finished. Where only a close ends the body, a reset must say so.
     fn break_off(&self, client: &Downstream) {
-        if self.is_open_ended && self.version == Version::Http10 {
-            let _ =
-                rustix::net::sockopt::set_socket_linger(&client.transport, Some(Duration::ZERO));
+        if self.ends_with_close() {
+            client.reset_on_close();
         }
+    }
+
+    fn ends_with_close(&self) -> bool {
+        self.is_open_ended && self.version == Version::Http10
+    }
+
+    /// Decides whether another request may follow, as the response's head must say.
+    fn settle_keep_alive(&mut self, is_draining: bool) {
+        // After a refusal instead of `100 Continue`, nobody knows whether the body will come.
+        let skippable = |body: &BodyReader| body.at_least() <= SKIP_UP_TO && !self.expects_continue;
+        let is_clear = self.body.as_deref().is_none_or(skippable);
+        self.keep_alive &= is_clear && !is_draining && !self.ends_with_close();
     }
 
     /// The state once its response is queued.
@@ -409,14 +470,20 @@ impl Exchange {
     }
 }
 
-fn render_head(response: &Response, date: &[u8], exchange: &Exchange, out: &mut Vec<u8>) {
-    out.extend_from_slice(response.status.line().as_bytes());
+fn render_head(
+    response: &Response,
+    len: Option<u64>,
+    date: &[u8],
+    exchange: &Exchange,
+    out: &mut Vec<u8>,
+) {
+    response.status.push_line(out);
     out.extend_from_slice(date);
     if let Some(fields) = &response.fields {
         out.extend_from_slice(&fields.text);
     }
     out.extend_from_slice(&response.extra);
-    match response.body.len() {
+    match len {
         Some(len) if response.status.has_content() => {
             field::push_number(out, "Content-Length", len)
         }

@@ -33,6 +33,11 @@ impl PendingLog {
         self.0.push_back(Entry { note, status, body });
     }
 
+    /// Gives back the room that others have left, as this will be kept for long.
+    pub fn shrink(&mut self) {
+        self.0.shrink_to_fit();
+    }
+
     /// Sets the end of the last body, now that it is known.
     pub fn end_stream(&mut self, end: u64) {
         if let Some(entry) = self.0.back_mut().filter(|entry| entry.body.end == u64::MAX) {

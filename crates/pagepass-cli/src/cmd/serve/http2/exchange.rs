@@ -26,13 +26,13 @@ const AT_ONCE: u64 = 16 << 10;
 pub struct Exchange {
     pub stream: StreamId,
     pub source: Source,
-    /// Only until the request is answered.
+    /// Only while something may take the body.
     pub request_body: Option<Box<RequestBody>>,
-    is_head: bool,
-    status: Status,
+    pub is_head: bool,
+    pub status: Status,
     /// Body bytes that have been queued.
     framed: u64,
-    note: Option<Note>,
+    pub note: Option<Note>,
 }
 
 impl Exchange {
@@ -81,7 +81,7 @@ impl Http2 {
             context.local.response = Response::explained(refusal.status, refusal.why);
             (request.method, (Answer::Ready, note))
         });
-        let may_upload = answer == Answer::Later && method == Method::Put;
+        let may_upload = !matches!(answer, Answer::Ready) && (has_body || method == Method::Put);
         let exchange = Exchange {
             stream,
             source: Source::default(),
@@ -92,7 +92,19 @@ impl Http2 {
             note,
         };
         self.session.attach(stream, exchange);
+        self.take_answer(stream, answer, client, context);
+    }
+
+    #[inline]
+    pub(super) fn take_answer(
+        &mut self,
+        stream: StreamId,
+        answer: Answer,
+        client: &mut Downstream,
+        context: &mut Context<'_>,
+    ) {
         match answer {
+            Answer::Forward(forward) => self.begin_call(stream, *forward, client, context),
             Answer::Ready => self.respond(stream, client, context),
             Answer::Later => self.jobs += 1,
         }
@@ -150,6 +162,7 @@ impl Http2 {
                 context.local.response = response;
                 return self.respond(stream, client, context);
             }
+            Done::Forward(forward) => return self.begin_call(stream, *forward, client, context),
             Done::Upload(upload) => return self.resume_upload(stream, upload, client, context),
             Done::Fetched(fetched) => fetched.map(|fetched| {
                 exchange.source.fetched(fetched);

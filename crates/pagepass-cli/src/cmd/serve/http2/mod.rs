@@ -4,6 +4,7 @@
 //! take. What is in the connection's queue can no longer be overtaken or cancelled.
 
 mod exchange;
+mod forward;
 mod pending_log;
 mod source;
 mod upload;
@@ -20,6 +21,7 @@ use super::context::{Context, Done};
 use super::downstream::{Downstream, Next, Wait};
 use super::settings::Settings;
 use exchange::Exchange;
+use forward::Forwarded;
 use pending_log::PendingLog;
 use source::Readiness;
 pub use wire::sweep;
@@ -57,6 +59,8 @@ pub struct Http2 {
     jobs: u32,
     /// Streams whose last part is all framed, and whose next is not being made yet.
     between_parts: Vec<StreamId>,
+    #[allow(clippy::vec_box, reason = "they are large, and are moved about")]
+    forwarded: Vec<Box<Forwarded>>,
     /// Whole frames may be waiting in the input.
     backlog: bool,
 }
@@ -75,6 +79,7 @@ impl Http2 {
             batch: SMALLEST_BATCH,
             jobs: 0,
             between_parts: Vec::new(),
+            forwarded: Vec::new(),
             backlog: false,
         }
     }
@@ -159,10 +164,14 @@ impl Http2 {
     /// Frames and sends, batch by batch. True if it stopped only to give others their turn.
     fn send(&mut self, client: &mut Downstream, context: &mut Context<'_>) -> io::Result<bool> {
         let start = client.sent;
+        self.forward(client, context);
         loop {
             // What is left of an earlier batch leaves with the next, if the socket has room.
             let room = self.batch.saturating_sub(client.queued());
             let is_full = room < self.batch / 4 || self.frame_bodies(room, client, context);
+            if self.is_forwarding() {
+                self.end_calls(client, context);
+            }
             let before = client.sent;
             client.flush_by(context, wire::send)?;
             if client.sent > before && before < self.body_end {
@@ -240,7 +249,7 @@ impl Http2 {
             self.progress = client.since;
         }
         let (now, resumes) = (context.now(), self.backlog && !self.is_congested(client));
-        let wait = if has_more || resumes {
+        let wait = if has_more || resumes || self.has_more_to_forward() {
             context.reactor.again(client.token);
             Wait::Job
         } else if !client.is_flushed() {
@@ -252,6 +261,8 @@ impl Http2 {
             Wait::Job
         } else if client.at_end && (self.between_parts.is_empty() || client.is_orphaned()) {
             return Next::Linger;
+        } else if self.waits_for_upstream() {
+            Wait::Job
         } else if !self.session.is_idle() {
             Wait::Progress
         } else if self.session.is_mid_head() {
@@ -280,6 +291,7 @@ impl Http2 {
     }
 
     pub fn abandon(&mut self, client: &Downstream, context: &mut Context<'_>) {
+        self.forwarded.clear();
         for exchange in self.session.abandon() {
             exchange.log(client, &mut self.pending_log);
         }

@@ -55,6 +55,28 @@ impl Source {
         Self { body: Body::Pieces(part), stream: stream.map(Box::new), checked: None }
     }
 
+    pub fn len(&self) -> u64 {
+        self.body.len().unwrap_or(0)
+    }
+
+    /// Takes up to `most` more bytes of a body that comes from an upstream, and returns how many.
+    pub fn append(&mut self, more: &mut Queue, most: u64) -> u64 {
+        let len = more.len().min(most);
+        match &mut self.body {
+            _ if len == 0 => {}
+            // Changing places saves copying what is in memory.
+            Body::Pieces(pieces) if pieces.is_empty() && len == more.len() => {
+                std::mem::swap(&mut **pieces, more);
+            }
+            Body::Pieces(pieces) => more.move_to(pieces, len),
+            _ => {
+                self.body = Body::Pieces(Box::default());
+                return self.append(more, most);
+            }
+        }
+        len
+    }
+
     /// Whether its part is used up, and another is to be made.
     pub fn needs_part(&self) -> bool {
         self.stream.is_some() && self.body.len() == Some(0)

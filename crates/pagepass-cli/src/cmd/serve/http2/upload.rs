@@ -1,5 +1,5 @@
 //! Request bodies. One that is wanted gathers here while a job writes the part before it, and the
-//! client gets more window only as the disk takes bytes.
+//! client gets more window only as the disk or the upstream takes bytes.
 
 use pagepass_http::Status;
 use pagepass_http::http2::StreamId;
@@ -17,6 +17,8 @@ pub struct RequestBody {
     /// The bytes that a job is writing.
     writing: usize,
     is_whole: bool,
+    /// The request's head did not end the stream.
+    pub is_present: bool,
     expects_continue: bool,
 }
 
@@ -28,8 +30,19 @@ impl RequestBody {
             gathered: Vec::new(),
             writing: 0,
             is_whole,
+            is_present: has_body,
             expects_continue,
         })
+    }
+
+    /// Whether [`take`](Self::take) has bytes or the end to give.
+    pub fn has_news(&self) -> bool {
+        self.is_whole || !self.gathered.is_empty()
+    }
+
+    /// What has gathered, for an upstream, and whether that is the last.
+    pub fn take(&mut self) -> (Vec<u8>, bool) {
+        (std::mem::take(&mut self.gathered), self.is_whole)
     }
 
     /// The job that writes what has gathered, if one can start.
@@ -95,7 +108,7 @@ impl Http2 {
         }
     }
 
-    fn request_body(&mut self, stream: StreamId) -> Option<&mut RequestBody> {
+    pub(super) fn request_body(&mut self, stream: StreamId) -> Option<&mut RequestBody> {
         self.session.state(stream)?.request_body.as_deref_mut()
     }
 }

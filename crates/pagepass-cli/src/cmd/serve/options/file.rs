@@ -7,7 +7,7 @@ use super::Options;
 use super::inherit::site_options;
 use crate::base::config::{self, Layered, Located, Place};
 use crate::base::failure::Failure;
-use crate::net::Address;
+use crate::net::{Address, Endpoint};
 
 impl Layered for Options {
     const TABLE: &str = "serve";
@@ -22,14 +22,19 @@ impl Layered for Options {
     }
 
     fn anchor(&mut self, config: &Path) {
-        let log =
-            self.access_log.as_mut().filter(|path| !matches!(path.to_str(), Some("-" | "off")));
+        let is_file = |path: &&mut PathBuf| !matches!(path.to_str(), Some("-" | "off"));
         let paths = [
             self.root.as_mut(),
             self.token_file.as_mut(),
             self.password_file.as_mut(),
             self.upgrade_socket.as_mut(),
-            log,
+            self.access_log.as_mut().filter(is_file),
+            self.error_log.as_mut().filter(is_file),
+            self.tls_client_ca.as_mut(),
+            self.proxy_cacert.as_mut(),
+            self.proxy_cert.as_mut(),
+            self.proxy_key.as_mut(),
+            self.spool_dir.as_mut(),
         ];
         let of_acme = [self.acme_cacert.as_mut(), self.acme_state.as_mut()];
         let paths = paths.into_iter().chain(of_acme).flatten().chain(&mut self.sandbox_read);
@@ -43,7 +48,13 @@ impl Layered for Options {
                 *path = config::beside(config, path);
             }
         }
-        for pair in self.mount.iter_mut().chain(&mut self.vhost) {
+        let auth = self.forward_auth.iter_mut().flat_map(|server| &mut server.0);
+        for url in self.proxy.iter_mut().map(|rule| &mut rule.url).chain(auth) {
+            if let Endpoint::Unix(path) = &mut url.target.endpoint {
+                *path = config::beside(config, path);
+            }
+        }
+        for pair in self.mount.iter_mut().chain(&mut self.vhost).chain(&mut self.accel_redirect) {
             pair.value = config::beside(config, Path::new(&pair.value)).to_string_lossy().into();
         }
         self.site.iter_mut().for_each(|site| site.value.anchor(config));
@@ -54,7 +65,11 @@ impl Options {
     /// These flags over the file at `config`. With no file and no site, the root is `.`.
     pub fn read(&self, config: Option<&Path>) -> Result<Located<Self>, Failure> {
         let mut merged = self.over_file(config)?;
-        if config.is_none() && self.mount.is_empty() && self.vhost.is_empty() {
+        if config.is_none()
+            && self.mount.is_empty()
+            && self.vhost.is_empty()
+            && self.proxy.is_empty()
+        {
             merged.value.root.get_or_insert(".".into());
         }
         Ok(merged)
@@ -66,9 +81,27 @@ impl Options {
         self.access_log.clone().or_else(default).filter(|path| path != Path::new("off"))
     }
 
-    /// The same, unless it is stderr.
-    pub fn log_file(&self) -> Option<PathBuf> {
-        self.log_path().filter(|path| path != Path::new("-"))
+    /// The access log and the error log, where they are files.
+    pub fn log_files(&self) -> Vec<PathBuf> {
+        let logs = [self.log_path(), self.error_log.clone()].into_iter().flatten();
+        logs.filter(|path| !matches!(path.to_str(), Some("-" | "off"))).collect()
+    }
+
+    /// Whether any site has an upstream, or a server to ask for permission.
+    pub fn has_upstreams(&self) -> bool {
+        let asks = |site: &Self| site.forward_auth.as_ref().is_some_and(|it| it.0.is_some());
+        self.sites().any(|site| !site.proxy.is_empty() || asks(&site))
+    }
+
+    /// Where bodies are spooled, if they can be.
+    pub fn spool_folder(&self) -> Option<PathBuf> {
+        // /tmp is often memory.
+        let usual = || match std::env::var_os("TMPDIR").filter(|path| !path.is_empty()) {
+            Some(path) => path.into(),
+            None => "/var/tmp".into(),
+        };
+        let is_used = self.has_upstreams() && self.spool_size.is_none_or(|size| size.0 > 0);
+        is_used.then(|| self.spool_dir.clone().unwrap_or_else(usual))
     }
 
     /// The whole settings of each site, in the order of their ids.
@@ -78,13 +111,20 @@ impl Options {
 
     /// Each site's root, and whether it takes uploads.
     pub fn roots(&self) -> Vec<(PathBuf, bool)> {
-        self.sites().filter_map(|site| Some((site.root?, site.upload == Some(true)))).collect()
+        let of_site = |site: Self| {
+            let internal = site.accel_redirect.into_iter().map(|pair| (pair.value.into(), false));
+            internal.chain(site.root.map(|root| (root, site.upload == Some(true))))
+        };
+        self.sites().flat_map(of_site).collect()
     }
 
-    /// Every token file and password file.
+    /// The files of secrets and of trust that a reload reads again.
     pub fn secret_files(&self) -> impl Iterator<Item = &Path> {
         let all = std::iter::once(self).chain(self.site.iter().map(|site| &site.value));
-        all.flat_map(|options| [options.token_file.as_deref(), options.password_file.as_deref()])
-            .flatten()
+        let files = all.flat_map(|it| {
+            let of_tls = [&it.tls_client_ca, &it.proxy_cacert, &it.proxy_cert, &it.proxy_key];
+            [&it.token_file, &it.password_file].into_iter().chain(of_tls)
+        });
+        files.filter_map(Option::as_deref)
     }
 }

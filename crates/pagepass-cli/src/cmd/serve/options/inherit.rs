@@ -17,11 +17,18 @@ pub fn site_options(top: &Options, place: &Place) -> Vec<Located<Options>> {
         value: Options { root: Some(root.into()), hosts, path, ..Options::default() },
         place: place.clone(),
     };
-    let own = top.root.iter().map(|root| site(root, top.hosts.clone(), top.path.clone()));
+    let own = (top.root.is_some() || !top.proxy.is_empty()).then(|| {
+        let (root, proxy) = (top.root.clone(), top.proxy.clone());
+        let (hosts, path) = (top.hosts.clone(), top.path.clone());
+        Located {
+            value: Options { root, proxy, hosts, path, ..Options::default() },
+            place: place.clone(),
+        }
+    });
     let mounts = top.mount.iter().map(|to| site(to.value.as_ref(), vec![], Some(to.name.clone())));
     let hosts = top.vhost.iter().map(|to| site(to.value.as_ref(), vec![to.name.clone()], None));
-    let mut given: Vec<_> =
-        own.chain(top.site.iter().cloned()).chain(mounts).chain(hosts).collect();
+    let tables = own.into_iter().chain(top.site.iter().cloned());
+    let mut given = with_proxies_apart(tables.chain(mounts).chain(hosts));
     given.sort_by_cached_key(|site| prefix(site).len());
 
     let mut whole: Vec<Located<Options>> = Vec::new();
@@ -48,6 +55,31 @@ pub fn site_options(top: &Options, place: &Place) -> Vec<Located<Options>> {
     whole
 }
 
+/// Makes a site of each path that a `proxy` names. One that has a root of its own already gets the
+/// upstream as well, and tries its files first.
+fn with_proxies_apart(sites: impl Iterator<Item = Located<Options>>) -> Vec<Located<Options>> {
+    let (mut all, mut below) = (Vec::new(), Vec::new());
+    for mut site in sites {
+        let (own, others): (Vec<_>, Vec<_>) =
+            site.value.proxy.drain(..).partition(|rule| rule.below.is_empty());
+        let is_only_their_host = !others.is_empty() && own.is_empty() && site.root.is_none();
+        for rule in others {
+            let path = Some(format!("{}/{}", site.path.as_deref().unwrap_or_default(), rule.below));
+            let value = Options { root: None, path, proxy: vec![rule], ..site.value.clone() };
+            below.push(Located { value, place: site.place.clone() });
+        }
+        site.value.proxy = own;
+        all.extend((!is_only_their_host).then_some(site));
+    }
+    for site in below {
+        match all.iter_mut().find(|it| it.hosts == site.hosts && prefix(it) == prefix(&site)) {
+            Some(same) => same.value.proxy.extend(site.value.proxy),
+            None => all.push(site),
+        }
+    }
+    all
+}
+
 /// A path that cannot be decoded is reported when the site is built.
 fn prefix(site: &Options) -> Vec<u8> {
     prefix_of(site, &Place::default()).unwrap_or_default()
@@ -72,7 +104,10 @@ fn complete(mut site: Options, outer: Option<&Options>, top: &Options) -> Option
     let start = outer.map_or(0, |outer| prefix(outer).len());
     let below = prefix(&site).split_off(start);
     let below = OsStr::from_bytes(below.strip_prefix(b"/").unwrap_or(&below));
-    site.root = site.root.take().or_else(|| Some(outer.unwrap_or(top).root.as_ref()?.join(below)));
+    let (around, proxy) = (outer.unwrap_or(top), std::mem::take(&mut site.proxy));
+    let inherited = around.root.as_ref().filter(|_| proxy.is_empty()).map(|root| root.join(below));
+    let root = site.root.take().or(inherited);
+    site.pages = around.root.clone().or_else(|| around.pages.clone()).filter(|_| root.is_none());
 
     // A site's own secret guards its reads, unless it comes with that site's own `upload`.
     let guards_reads = site.has_secret() && site.upload != Some(true) && top.private.is_none();
@@ -93,6 +128,18 @@ fn complete(mut site: Options, outer: Option<&Options>, top: &Options) -> Option
         if site.allow.is_empty() {
             site.allow.clone_from(&outer.allow);
         }
+        if site.forward_auth.is_none() {
+            site.forward_auth.clone_from(&outer.forward_auth);
+        }
+        if site.forward_auth_header.is_empty() {
+            site.forward_auth_header.clone_from(&outer.forward_auth_header);
+        }
+        if site.request_rate.is_none() {
+            site.request_rate = outer.request_rate;
+            site.request_burst = site.request_burst.or(outer.request_burst);
+        }
+        let certificate = outer.require_client_cert.filter(|&is_required| is_required);
+        site.require_client_cert = site.require_client_cert.or(certificate);
         let limit = outer.max_upload.filter(|own| top.max_upload.is_none_or(|top| own.0 < top.0));
         site.max_upload = site.max_upload.or(limit);
         for (own, outer) in [
@@ -105,12 +152,29 @@ fn complete(mut site: Options, outer: Option<&Options>, top: &Options) -> Option
         }
     }
     site.inherit(top);
-    site
+    Options { root, proxy, ..site }
 }
 
 impl Options {
     fn has_secret(&self) -> bool {
         self.token_file.is_some() || self.password_file.is_some()
+    }
+
+    /// The settings for a folder that this site's upstream may have files sent from. The upstream
+    /// has decided who gets them.
+    pub fn internal(&self, path: &str, root: &Path) -> Self {
+        Self {
+            root: Some(root.into()),
+            path: Some(path.into()),
+            mime: self.mime.clone(),
+            tls_cert: self.tls_cert.clone(),
+            method: self.method,
+            immutable: self.immutable,
+            hidden: self.hidden,
+            follow_symlinks: self.follow_symlinks,
+            precompressed: Some(false),
+            ..Self::default()
+        }
     }
 
     /// Whether reads need the secret.

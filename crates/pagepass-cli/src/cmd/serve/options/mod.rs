@@ -1,24 +1,29 @@
 //! The settings as people give them. Each is a flag, and under the same name a key of the file.
 
 mod file;
+mod gateway;
 mod inherit;
 pub mod mount;
 mod rules;
 mod tls;
 
-use std::num::{NonZeroU16, NonZeroUsize};
+use std::num::{NonZeroU16, NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 
 use pagepass::Method;
 
+use self::gateway::{AuthServer, ProxyRule, RequestRate};
+pub use self::gateway::{RequestRule, UpstreamUrl, Variable};
 pub use self::inherit::site_options;
 use self::rules::{ErrorPage, HeaderRule, Named};
-pub use self::rules::{HeaderRules, PathGlob, Redirect};
+pub use self::rules::{FixedReply, HeaderRules, PathGlob, Redirect};
 pub use self::tls::{Challenge, Oldest};
 use crate::base::config::{Located, Parsed};
 use crate::base::units::{Size, Time};
 use crate::cmd::serve::access_log;
-use crate::net::{Address, Network};
+use crate::cmd::serve::body::EtagSource;
+use crate::daemon::upstream::{Balance, Health};
+use crate::net::{Address, Network, SocketMode};
 
 /// Declares [`Options`] once for clap and serde, and the operations that go over every field.
 macro_rules! options {
@@ -30,7 +35,7 @@ macro_rules! options {
         #[serde(default, rename_all = "kebab-case")]
         #[group(skip)]
         pub struct Options {
-            /// The directory to serve [default: .]
+            /// The directory to serve [default: ., or none with --proxy]
             pub root: Option<PathBuf>,
             /// The `[[serve.site]]` tables. Each inherits the top level's site settings.
             #[arg(skip)]
@@ -41,6 +46,10 @@ macro_rules! options {
             /// In a site: the URL path that it is mounted at.
             #[arg(skip)]
             pub path: Option<String>,
+            /// In a site that has no root: the root that holds its error pages.
+            #[arg(skip)]
+            #[serde(skip)]
+            pub pages: Option<PathBuf>,
             $(
                 $($(#[$meta])* #[arg(long, help_heading = $heading)] pub $name: $type,)*
                 $($(
@@ -81,6 +90,12 @@ options! {
         /// PORT, HOST:PORT, :PORT for every address, or unix:PATH; repeatable [default: 127.0.0.1:8080, or :443 with --acme]
         #[arg(short, value_name = "ADDR")]
         listen: Vec<Address>,
+        /// The permissions of the Unix sockets of --listen, such as 660 [default: by the umask]
+        #[arg(value_name = "MODE")]
+        socket_mode: Option<SocketMode>,
+        /// The group of those sockets
+        #[arg(value_name = "GROUP")]
+        socket_group: Option<String>,
         /// Event loops [default: one per core]
         #[arg(value_name = "N")]
         workers: Option<NonZeroUsize>,
@@ -107,6 +122,9 @@ options! {
         /// 1.2 or 1.3 [default: 1.2]
         #[arg(value_name = "VERSION")]
         tls_min_version: Option<Oldest>,
+        /// Ask clients for a certificate from one of the authorities in this file, which may hold CRLs too
+        #[arg(value_name = "FILE")]
+        tls_client_ca: Option<PathBuf>,
         /// Beside HTTPS, take plain HTTP here and redirect it; repeatable
         #[arg(value_name = "ADDR")]
         listen_http: Vec<Address>,
@@ -146,7 +164,7 @@ options! {
         /// Serve this page for paths that match no file, for a single-page app
         #[arg(value_name = "/PAGE", num_args = 0..=1, require_equals = true, default_missing_value = "/index.html")]
         spa: Option<String>,
-        /// Add a field to responses whose path matches: '*.js Cache-Control: max-age=600'; repeatable
+        /// Add a field to responses whose path matches: '*.js Cache-Control: max-age=600', or +NAME to repeat one; repeatable
         #[arg(value_name = "[GLOB] NAME: VALUE")]
         header: Vec<HeaderRule>,
         /// Give an extension a type: 'ts=text/plain'; repeatable
@@ -158,6 +176,9 @@ options! {
         /// '/old /new', or '/docs/* https://example.com/* 302'; repeatable
         #[arg(value_name = "FROM TO [STATUS]")]
         redirect: Vec<Redirect>,
+        /// Answer with a fixed status: '/old/* 410', or '/* 503 Back at noon'; repeatable
+        #[arg(value_name = "PATH STATUS [TEXT]")]
+        reply: Vec<FixedReply>,
         ;
         /// List directories that have no index [default: true]
         listing,
@@ -174,6 +195,50 @@ options! {
         /// Follow symlinks that lead out of the root
         follow_symlinks,
     }
+    site "Gateway" {
+        /// Pass requests below PATH to this upstream; repeat it to balance among several
+        #[arg(value_name = "/PATH=URL[,weight=N][,max=N][,backup]")]
+        proxy: Vec<ProxyRule>,
+        /// Set a field of requests to the upstream, or with no value remove it; repeatable
+        #[arg(value_name = "[GLOB] NAME: VALUE")]
+        proxy_header: Vec<RequestRule>,
+        /// How a backend is chosen [default: round-robin]
+        #[arg(value_name = "HOW", ignore_case = true)]
+        proxy_balance: Option<Balance>,
+        /// Check backends by connecting (tcp), or by a GET of a path (/healthz)
+        #[arg(value_name = "tcp|PATH")]
+        proxy_health: Option<Health>,
+        /// Check this port in place of each backend's own
+        #[arg(value_name = "PORT")]
+        proxy_health_port: Option<NonZeroU16>,
+        /// The time between checks [default: 2s]
+        #[arg(value_name = "TIME")]
+        proxy_health_interval: Option<Time>,
+        /// For each attempt to connect, and for each health check [default: 5s]
+        #[arg(value_name = "TIME")]
+        proxy_connect_timeout: Option<Time>,
+        /// How long an upstream may be silent [default: 60s]
+        #[arg(value_name = "TIME")]
+        proxy_timeout: Option<Time>,
+        /// Trust these certificates for upstreams [default: the system's]
+        #[arg(value_name = "FILE")]
+        proxy_cacert: Option<PathBuf>,
+        /// The name that upstreams' certificates must have [default: the URL's host]
+        #[arg(value_name = "NAME")]
+        proxy_tls_name: Option<String>,
+        /// Show upstreams this client certificate
+        #[arg(value_name = "FILE")]
+        proxy_cert: Option<PathBuf>,
+        /// Its key [default: in the same file]
+        #[arg(value_name = "FILE")]
+        proxy_key: Option<PathBuf>,
+        /// Let an upstream's X-Accel-Redirect to PATH send the files in DIR; repeatable
+        #[arg(value_name = "/PATH=DIR")]
+        accel_redirect: Vec<Named>,
+        ;
+        /// Take a request's whole body before passing it on, however large [default: only up to 64KiB]
+        spool_requests,
+    }
     site "Access" {
         /// Serve only these addresses; repeatable
         #[arg(value_name = "NETWORK")]
@@ -187,7 +252,19 @@ options! {
         /// A file of USER:PASSWORD lines; a password may be a bcrypt hash, as from htpasswd -B
         #[arg(value_name = "FILE")]
         password_file: Option<PathBuf>,
-        /// The largest upload [default: 1TiB]
+        /// Ask this URL about each request, and go on only if it answers 2xx
+        #[arg(value_name = "URL")]
+        forward_auth: Option<AuthServer>,
+        /// Copy this field of its answer into the request to the upstream; repeatable
+        #[arg(value_name = "NAME")]
+        forward_auth_header: Vec<String>,
+        /// Answer one address's requests beyond this with 429: 10/s or 100/m
+        #[arg(value_name = "N/TIME")]
+        request_rate: Option<RequestRate>,
+        /// How many requests it may make at once [default: the N of the rate]
+        #[arg(value_name = "N")]
+        request_burst: Option<NonZeroU32>,
+        /// The largest upload, or body for an upstream [default: 1TiB]
         #[arg(value_name = "SIZE")]
         max_upload: Option<Size>,
         ;
@@ -197,6 +274,8 @@ options! {
         trust_uploads,
         /// Ask for the token or a password for reads too [default: true if one is set without --upload]
         private,
+        /// Refuse clients without a certificate [default: true with --tls-client-ca]
+        require_client_cert,
     }
     server "Limits" {
         /// Answer connections beyond this with 503 [default: 100000]
@@ -217,6 +296,15 @@ options! {
         /// How long a transfer may make no progress [default: 60s]
         #[arg(value_name = "TIME")]
         stall_timeout: Option<Time>,
+        /// How long a WebSocket, event stream or gRPC call may be silent [default: 1h]
+        #[arg(value_name = "TIME")]
+        stream_timeout: Option<Time>,
+        /// Disk for bodies between slow clients and upstreams; 0 turns it off [default: 1GiB]
+        #[arg(value_name = "SIZE")]
+        spool_size: Option<Size>,
+        /// Where those bodies wait, in files without a name [default: $TMPDIR, or /var/tmp]
+        #[arg(value_name = "DIR")]
+        spool_dir: Option<PathBuf>,
         /// How long transfers may go on after SIGTERM [default: 30s]
         #[arg(value_name = "TIME")]
         drain_timeout: Option<Time>,
@@ -245,10 +333,19 @@ options! {
         /// The access log's form [default: combined]
         #[arg(value_name = "FORMAT")]
         log_format: Option<access_log::Format>,
+        /// The fields of a json or text line, or those to add to a combined one
+        #[arg(value_name = "NAME,...", value_delimiter = ',', ignore_case = true, hide_possible_values = true)]
+        log_fields: Vec<access_log::Field>,
+        /// Append a line per fault to FILE; - is stderr [default: stderr]
+        #[arg(value_name = "FILE")]
+        error_log: Option<PathBuf>,
         /// Serve Prometheus metrics here
         #[arg(value_name = "ADDR")]
         metrics: Option<Address>,
-        /// Answer 200 at this URL path, for load balancers
+        /// What ETags are made of; mtime makes them agree between replicas [default: inode]
+        #[arg(value_name = "SOURCE", ignore_case = true)]
+        etag: Option<EtagSource>,
+        /// Answer 200 at this URL path while every root is there, for load balancers
         #[arg(value_name = "/PATH")]
         health: Option<String>,
         /// Take over the listeners of the server that answers on this Unix socket, then answer on it
@@ -304,6 +401,13 @@ impl Listed for HeaderRule {}
 impl Listed for ErrorPage {}
 impl Listed for Redirect {}
 impl Listed for Named {}
+impl Listed for FixedReply {}
+impl Listed for ProxyRule {}
+impl Listed for RequestRule {}
+
+impl Listed for access_log::Field {
+    const ADDS_UP: bool = false;
+}
 
 impl Listed for Address {
     const ADDS_UP: bool = false;

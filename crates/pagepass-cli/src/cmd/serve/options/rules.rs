@@ -1,4 +1,4 @@
-//! The one-line rules: headers, redirects, error pages, and `NAME=VALUE` pairs.
+//! The one-line rules: headers, redirects, fixed replies, error pages, and `NAME=VALUE` pairs.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -26,7 +26,7 @@ const OURS: &[&str] = &[
     "upgrade",
 ];
 
-crate::base::units::deserialize_by_parsing!(Named, HeaderRule, Redirect, ErrorPage);
+crate::base::units::deserialize_by_parsing!(Named, HeaderRule, Redirect, FixedReply, ErrorPage);
 
 /// `NAME=VALUE`.
 #[derive(Clone, Debug)]
@@ -81,33 +81,48 @@ impl PathGlob {
 #[derive(Clone, Debug)]
 pub struct HeaderRule {
     glob: Option<PathGlob>,
-    name: String,
-    value: String,
+    pub name: String,
+    pub value: String,
+    /// Written `+Name`: it stands beside other fields of its name.
+    pub adds: bool,
 }
 
 impl FromStr for HeaderRule {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
+        let rule = Self::parse(text)?;
+        if OURS.iter().any(|ours| ours.eq_ignore_ascii_case(&rule.name)) {
+            return Err(format!(
+                "pagepass sets {} itself (leave the rule out; for a type, use mime)",
+                rule.name
+            ));
+        }
+        Ok(rule)
+    }
+}
+
+impl HeaderRule {
+    pub fn is_for(&self, path: &[u8]) -> bool {
+        self.glob.as_ref().is_none_or(|glob| glob.matches(path))
+    }
+
+    pub(super) fn parse(text: &str) -> Result<Self, String> {
         let wrong = || {
             format!("{text:?} is not a header rule (write it like '*.js Cache-Control: no-cache')")
         };
         let (before, value) = text.split_once(':').ok_or_else(wrong)?;
         let (glob, name) =
             before.trim().rsplit_once(char::is_whitespace).unwrap_or(("", before.trim()));
+        let (name, adds) = name.strip_prefix('+').map_or((name, false), |name| (name, true));
         if name.is_empty()
             || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
             || !is_one_line(value.trim())
         {
             return Err(wrong());
         }
-        if OURS.iter().any(|ours| ours.eq_ignore_ascii_case(name)) {
-            return Err(format!(
-                "pagepass sets {name} itself (leave the rule out; for a type, use mime)"
-            ));
-        }
         let glob = Some(glob.trim()).filter(|glob| !glob.is_empty()).map(str::parse).transpose()?;
-        Ok(Self { glob, name: name.into(), value: value.trim().into() })
+        Ok(Self { glob, name: name.into(), value: value.trim().into(), adds })
     }
 }
 
@@ -119,13 +134,13 @@ impl HeaderRules {
     /// Appends the fields for `path`, except those that `out` has. `Vary` is a list, so it adds up.
     /// An error gets no rule about caching, or a 404 would be kept for as long as the file.
     pub fn push_matching(&self, path: &[u8], status: Status, out: &mut Vec<u8>) {
-        let matching =
-            self.0.iter().filter(|rule| rule.glob.as_ref().is_none_or(|glob| glob.matches(path)));
-        let matching: Vec<_> = matching.collect();
+        let matching: Vec<_> = self.0.iter().filter(|rule| rule.is_for(path)).collect();
         for (at, rule) in matching.iter().enumerate() {
             let names = |name: &[u8]| name.eq_ignore_ascii_case(rule.name.as_bytes());
-            let overruled = matching[at + 1..].iter().any(|later| names(later.name.as_bytes()));
-            let present = !names(b"vary") && field::lines(out).any(|(name, _)| names(name));
+            let overruled =
+                matching[at + 1..].iter().any(|it| !it.adds && names(it.name.as_bytes()));
+            let repeats = rule.adds || names(b"vary");
+            let present = !repeats && field::lines(out).any(|(name, _)| names(name));
             let misleads =
                 status >= Status::BAD_REQUEST && (names(b"cache-control") || names(b"expires"));
             if !overruled && !present && !misleads && !rule.value.is_empty() {
@@ -133,14 +148,73 @@ impl HeaderRules {
             }
         }
     }
+
+    /// Whether a rule with no value takes an upstream's field `name` away.
+    pub fn removes(&self, path: &[u8], name: &[u8]) -> bool {
+        let mut blank = self.0.iter().filter(|rule| rule.value.is_empty());
+        blank.any(|rule| name.eq_ignore_ascii_case(rule.name.as_bytes()) && rule.is_for(path))
+    }
+}
+
+/// One path, or with a `*` at its end all that start like it.
+#[derive(Clone, Debug)]
+struct PathPattern {
+    start: Vec<u8>,
+    is_prefix: bool,
+}
+
+impl PathPattern {
+    fn parse(text: &str) -> Option<Self> {
+        let (mut start, stem) = (Vec::new(), text.trim_end_matches('*'));
+        let is_path = text.starts_with('/') && path::decode(stem.as_bytes(), &mut start).is_ok();
+        (is_path && !stem.contains('*')).then_some(Self { start, is_prefix: stem != text })
+    }
+
+    /// What the `*` stands for, if `path` matches.
+    fn rest<'a>(&self, path: &'a [u8]) -> Option<&'a [u8]> {
+        path.strip_prefix(&self.start[..]).filter(|rest| self.is_prefix || rest.is_empty())
+    }
+}
+
+/// `PATH STATUS [TEXT]`.
+#[derive(Clone, Debug)]
+pub struct FixedReply {
+    path: PathPattern,
+    pub status: Status,
+    /// May be empty.
+    pub text: String,
+}
+
+impl FromStr for FixedReply {
+    type Err = String;
+
+    fn from_str(whole: &str) -> Result<Self, String> {
+        let split = |text| str::split_once(text, char::is_whitespace).unwrap_or((text, ""));
+        let (path, rest) = split(whole.trim());
+        let (status, text) = split(rest.trim_start());
+        match (PathPattern::parse(path), status.parse()) {
+            (_, Ok(300..400)) => Err(format!("{whole:?} has a redirect's status (use redirect)")),
+            (Some(path), Ok(status @ 200..600)) => {
+                Ok(Self { path, status: Status(status), text: text.trim().into() })
+            }
+            _ => Err(format!(
+                "{whole:?} is not a reply (write it like '/old/* 410' or '/* 503 Back at noon')"
+            )),
+        }
+    }
+}
+
+impl FixedReply {
+    pub fn is_for(&self, path: &[u8]) -> bool {
+        self.path.rest(path).is_some()
+    }
 }
 
 /// `FROM TO [STATUS]`. A `*` that ends FROM matches the rest of the path, and one that ends TO
 /// stands for that rest.
 #[derive(Clone, Debug)]
 pub struct Redirect {
-    from: Vec<u8>,
-    is_prefix: bool,
+    from: PathPattern,
     to: String,
     pub status: Status,
 }
@@ -159,13 +233,7 @@ impl FromStr for Redirect {
         };
         let status = status.parse().ok().filter(|status| matches!(status, 301..=303 | 307 | 308));
         let status = status.ok_or("a redirect's status is 301, 302, 303, 307 or 308")?;
-        let (mut decoded, stem) = (Vec::new(), from.trim_end_matches('*'));
-        if !from.starts_with('/')
-            || stem.contains('*')
-            || path::decode(stem.as_bytes(), &mut decoded).is_err()
-        {
-            return Err(wrong());
-        }
+        let pattern = PathPattern::parse(from).ok_or_else(wrong)?;
         if to
             .strip_suffix('*')
             .is_some_and(|start| !start.rsplit("//").next().unwrap_or(start).contains('/'))
@@ -177,7 +245,7 @@ impl FromStr for Redirect {
         if let Some(why) = foreign_syntax(from, to) {
             return Err(format!("{text:?} {why}"));
         }
-        Ok(Self { from: decoded, is_prefix: stem != from, to: to.into(), status: Status(status) })
+        Ok(Self { from: pattern, to: to.into(), status: Status(status) })
     }
 }
 
@@ -188,9 +256,7 @@ fn foreign_syntax(from: &str, to: &str) -> Option<&'static str> {
     let mut names = from.split('/').filter(|name| name.len() > 1 && name.starts_with(':'));
     let has_placeholder = to.contains(":splat") || names.any(|name| to.contains(name));
     if to.bytes().all(|byte| byte.is_ascii_digit()) {
-        Some(
-            "has a status in place of its target (write it like '/old /new 302'; a path with no file is a 404 already)",
-        )
+        Some("has a status in place of its target (write it like '/old /new 302', or use reply)")
     } else if has_group || has_placeholder || to.trim_end_matches('*').contains('*') {
         Some(
             "has a placeholder that is not filled in (end both paths with a *, as in '/old/* /new/*')",
@@ -207,8 +273,7 @@ fn foreign_syntax(from: &str, to: &str) -> Option<&'static str> {
 impl Redirect {
     /// Where a request for `path` is sent, if this rule is for it.
     pub fn location(&self, path: &[u8], query: &[u8]) -> Option<Vec<u8>> {
-        let rest =
-            path.strip_prefix(&self.from[..]).filter(|rest| self.is_prefix || rest.is_empty())?;
+        let rest = self.from.rest(path)?;
         let (to, fragment) = self.to.split_at(self.to.find('#').unwrap_or(self.to.len()));
         let mut location = Vec::new();
         path::tidy(to.trim_end_matches('*').as_bytes(), &mut location);

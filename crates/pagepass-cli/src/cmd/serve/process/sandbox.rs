@@ -25,6 +25,8 @@ enum Access {
     Read,
     /// Create files and append to them, but read none.
     Log,
+    /// Use files without a name, but list, make and remove no named one.
+    Spool,
     /// Read, create, replace and remove.
     Write,
 }
@@ -35,6 +37,7 @@ pub struct Sandbox {
     /// Real paths.
     granted: Vec<(PathBuf, Access)>,
     broker: Option<Arc<Broker>>,
+    connects: bool,
 }
 
 impl Access {
@@ -42,6 +45,7 @@ impl Access {
         match self {
             Self::Read => make_bitflags!(AccessFs::{ReadFile | ReadDir}),
             Self::Log => make_bitflags!(AccessFs::{WriteFile | MakeReg}),
+            Self::Spool => make_bitflags!(AccessFs::{ReadFile | WriteFile | Truncate}),
             Self::Write => make_bitflags!(AccessFs::{
                 ReadFile | ReadDir | WriteFile | Truncate | MakeReg | MakeDir | RemoveFile | RemoveDir | Refer
             }),
@@ -70,7 +74,8 @@ impl Sandbox {
                 sandbox.granted.push((path, access));
             }
         }
-        let (connects, certificates) = (!options.acme.is_empty(), options.tls_files());
+        let (connects, certificates) = (connects(options), options.tls_files());
+        sandbox.connects = connects;
         if connects || !certificates.is_empty() {
             let broker = Arc::new(Broker::start(certificates, options.user.as_deref())?);
             sandbox.broker = Some(Arc::clone(&broker));
@@ -108,6 +113,9 @@ impl Sandbox {
             ))
             .remedy("restart"))
         };
+        if connects(options) && !self.connects {
+            return refusal(&"to open connections");
+        }
         let is_new = |file: &PathBuf| !self.broker().is_some_and(|broker| broker.has(file));
         let certificates = options.tls_files().into_iter().filter(is_new);
         for (path, access) in
@@ -172,6 +180,10 @@ impl Sandbox {
     }
 }
 
+fn connects(options: &Options) -> bool {
+    !options.acme.is_empty() || options.has_upstreams()
+}
+
 fn access_for(writable: bool) -> Access {
     if writable { Access::Write } else { Access::Read }
 }
@@ -180,11 +192,12 @@ fn access_for(writable: bool) -> Access {
 fn needs(options: &Options) -> Vec<(PathBuf, Access)> {
     let secrets = options.secret_files().flat_map(folders_of);
     let readable = secrets.chain(options.sandbox_read.iter().cloned());
-    let logs = options.log_file().into_iter().flat_map(|log| folders_of(&log));
+    let logs = options.log_files().into_iter().flat_map(|log| folders_of(&log));
     let roots = options.roots().into_iter().map(|(root, writable)| (root, access_for(writable)));
     roots
         .chain(readable.map(|path| (path, Access::Read)))
         .chain(logs.map(|folder| (folder, Access::Log)))
+        .chain(options.spool_folder().map(|folder| (folder, Access::Spool)))
         .chain(options.tls_writable_path().map(|folder| (folder, Access::Write)))
         .collect()
 }

@@ -25,6 +25,13 @@ struct User {
     known: OnceLock<blake3::Hash>,
 }
 
+/// What a request's secret has turned out to be.
+pub enum Admitted<'a> {
+    No,
+    Token,
+    User(&'a str),
+}
+
 impl Credentials {
     /// `None` if neither file is given.
     pub fn read(token: Option<&Path>, passwords: Option<&Path>) -> Result<Option<Self>, Failure> {
@@ -36,27 +43,33 @@ impl Credentials {
 
     /// Whether an `Authorization` value holds the token, as a bearer token or as any user's
     /// password, or a user's own password. `None` if it takes a slow hash to tell, unless `may_hash`.
-    pub fn admit(&self, value: &[u8], may_hash: bool) -> Option<bool> {
+    pub fn admit(&self, value: &[u8], may_hash: bool) -> Option<Admitted<'_>> {
         let is_token = |offered| self.token.as_ref().is_some_and(|token| token.matches(offered));
         if let Some(bearer) = field::after("bearer ", value) {
-            return Some(is_token(bearer.trim_ascii()));
+            return Some(if is_token(bearer.trim_ascii()) {
+                Admitted::Token
+            } else {
+                Admitted::No
+            });
         }
         let basic = field::after("basic ", value).unwrap_or_default().trim_ascii();
         let pair = base64::engine::general_purpose::STANDARD.decode(basic).unwrap_or_default();
-        let Some(colon) = pair.iter().position(|&byte| byte == b':') else { return Some(false) };
+        let Some(colon) = pair.iter().position(|&byte| byte == b':') else {
+            return Some(Admitted::No);
+        };
         let (name, password, hash) = (&pair[..colon], &pair[colon + 1..], blake3::hash(&pair));
-        if self
-            .users
-            .iter()
-            .fold(is_token(password), |found, user| found | (user.known.get() == Some(&hash)))
-        {
-            return Some(true);
+        // Every user is compared, so that the time does not tell which one it is.
+        let known = self.users.iter().filter(|user| user.known.get() == Some(&hash));
+        match (known.fold(None, |_, user| Some(user)), is_token(password)) {
+            (Some(user), _) => return Some(Admitted::User(&user.name)),
+            (None, true) => return Some(Admitted::Token),
+            (None, false) => {}
         }
         // An unknown name costs as much as a known one, so that the time does not tell which it is.
         let hashed = || self.users.iter().filter(|user| user.bcrypt.is_some());
         let Some(user) = hashed().find(|user| user.name.as_bytes() == name).or(hashed().next())
         else {
-            return Some(false);
+            return Some(Admitted::No);
         };
         may_hash.then_some(())?;
         let verified = user
@@ -67,7 +80,7 @@ impl Credentials {
         if admitted {
             user.known.get_or_init(|| hash);
         }
-        Some(admitted)
+        Some(if admitted { Admitted::User(&user.name) } else { Admitted::No })
     }
 }
 

@@ -1,19 +1,27 @@
-//! One directory served at one path of some hosts, and the choice between such sites.
+//! One directory or upstream served at one path of some hosts, and the choice between such sites.
 
 mod credentials;
 mod neighbours;
+mod proxy;
+mod rate;
 
 use std::borrow::Cow;
+use std::ops::RangeFrom;
 use std::sync::Arc;
 
 use pagepass_http::{Status, http1, mime, path};
 
 use rustix::fs::Access;
 
+pub use self::credentials::Admitted;
 use self::credentials::Credentials;
+pub use self::proxy::{Auth, Proxy};
+use self::rate::RateLimit;
 use super::options::mount::{closeness, is_within, prefix_of, url_path};
-use super::options::{HeaderRules, Options, Redirect};
+use super::options::{FixedReply, HeaderRules, Options, Redirect};
+use super::origin::Origin;
 use super::root::{Patience, Root};
+use super::stats;
 use crate::base::config::Place;
 use crate::base::failure::Failure;
 use crate::net::Network;
@@ -30,13 +38,30 @@ pub const STAGING_PREFIX: &str = ".pagepass-upload-";
 pub struct Site {
     /// Its place among the sites of these settings.
     pub id: usize,
+    /// Its hosts and path, for logs and metrics. A reload knows it by this.
+    pub name: String,
+    /// Where its metrics are counted.
+    pub slot: u16,
     /// Lower case; `*.name` covers every name below it. Empty for the default host.
     hosts: Vec<String>,
     /// Decoded, without a final slash; empty at the top.
     prefix: Vec<u8>,
     /// The prefixes of other sites below this one, whose files are not this site's to show.
     pub nested: Vec<Vec<u8>>,
+    /// Those of them that keep some clients out.
+    pub guarded: Vec<Vec<u8>>,
+    /// If not, `root` is only where its error pages are, and may be an empty path.
+    pub serves_files: bool,
     pub root: Root,
+    pub proxy: Option<Proxy>,
+    /// What the upstream's `X-Accel-Redirect` may reach.
+    pub internal: Vec<Arc<Site>>,
+    pub auth: Option<Auth>,
+    pub rate: Option<RateLimit>,
+    pub needs_certificate: bool,
+    pub replies: Vec<FixedReply>,
+    /// The largest body for the upstream.
+    pub max_body: u64,
     pub memory_up_to: Option<u64>,
     pub index: Vec<String>,
     /// These pages are whole URL paths, like `prefix`.
@@ -61,8 +86,28 @@ pub struct Site {
 }
 
 impl Site {
-    pub(super) fn new(id: usize, options: Options, place: &Place) -> Result<Self, Failure> {
+    /// Takes ids from `ids`. Its backends keep the state that they have among the `former` sites.
+    pub(super) fn new(
+        ids: &mut RangeFrom<usize>,
+        options: Options,
+        place: &Place,
+        former: Option<&Sites>,
+    ) -> Result<Self, Failure> {
         let prefix = prefix_of(&options, place)?;
+        let shown = if prefix.is_empty() { "/".into() } else { String::from_utf8_lossy(&prefix) };
+        let name = format!("{}{shown}", options.hosts.join(","));
+        let former = former.and_then(|sites| sites.all().find(|site| site.name == name));
+        let proxy = Proxy::new(&name, &options, place, former.and_then(|it| it.proxy.as_ref()))?;
+        let folders = options.accel_redirect.iter().filter(|_| proxy.is_some());
+        let internal = folders.map(|to| {
+            let options = options.internal(&to.name, to.value.as_ref());
+            Self::new(ids, options, place, None).map(Arc::new)
+        });
+        let internal = internal.collect::<Result<_, _>>()?;
+        let has_authority = options.tls_client_ca.is_some();
+        if options.require_client_cert == Some(true) && !has_authority {
+            return Err(place.failure("require-client-cert needs an authority (add tls-client-ca)"));
+        }
         let page = |page: &str| Ok::<_, Failure>([&prefix[..], &url_path(page, place)?].concat());
         let hosts = options.hosts.clone();
         let is_name = |host: &str| {
@@ -82,7 +127,7 @@ impl Site {
         }
         let credentials =
             Credentials::read(options.token_file.as_deref(), options.password_file.as_deref())?;
-        let upload = options.upload == Some(true);
+        let upload = options.upload == Some(true) && options.root.is_some();
         let private = options.is_private();
         if (upload || private) && credentials.is_none() {
             let which = if upload { "upload" } else { "private" };
@@ -91,8 +136,20 @@ impl Site {
             )));
         }
         let memory_up_to = if options.has_tls() { MEMORY_UP_TO_UNDER_TLS } else { MEMORY_UP_TO };
+        let max_body = options.max_upload.map_or(1 << 40, |size| size.0);
+        let rate = options.request_rate.and_then(|rate| rate.0);
         Ok(Self {
-            id,
+            id: ids.next().unwrap_or_default(),
+            slot: 0,
+            guarded: Vec::new(),
+            serves_files: options.root.is_some(),
+            proxy,
+            internal,
+            auth: Auth::new(&name, &options, former.and_then(|site| site.auth.as_ref()))?,
+            rate: rate.map(|rate| RateLimit::new(&name, rate, options.request_burst)),
+            needs_certificate: options.require_client_cert.unwrap_or(has_authority),
+            max_body,
+            name,
             hosts,
             nested: Vec::new(),
             root: checked_root(&options, place)?,
@@ -107,6 +164,7 @@ impl Site {
                 .collect::<Result<_, Failure>>()?,
             headers: HeaderRules(options.header),
             redirects: options.redirect,
+            replies: options.reply,
             types: options
                 .mime
                 .into_iter()
@@ -124,7 +182,7 @@ impl Site {
             deny: options.deny,
             credentials,
             private,
-            upload: upload.then(|| options.max_upload.map_or(1 << 40, |size| size.0)),
+            upload: upload.then_some(max_body),
             prefix,
         })
     }
@@ -164,6 +222,13 @@ impl Site {
         chosen.map_or(mime::of(path).into(), |(_, chosen)| chosen.clone().into())
     }
 
+    /// Whether it has a rule that a request must not get around by way of another site.
+    fn is_guarded(&self) -> bool {
+        let has_lists = !(self.allow.is_empty() && self.deny.is_empty() && self.replies.is_empty());
+        let asks = self.private || self.needs_certificate || self.auth.is_some();
+        has_lists || asks || self.rate.is_some()
+    }
+
     fn closeness(&self, host: &[u8]) -> Option<usize> {
         closeness(&self.hosts, host)
     }
@@ -187,10 +252,16 @@ impl Sites {
                 return Err(place.failure("another site has the same host and path (change one, or drop the top-level root)"));
             }
             let nested = beside.filter(|(other, _)| is_within(&other.prefix, &site.prefix));
-            sites[index].0.nested = nested.map(|(other, _)| other.prefix.clone()).collect();
+            let guarded = nested.clone().filter(|(other, _)| other.is_guarded());
+            let prefix = |(other, _): &(Site, Place)| other.prefix.clone();
+            let found = (nested.map(prefix).collect(), guarded.map(prefix).collect());
+            let site = &mut sites[index].0;
+            (site.nested, site.guarded) = found;
+            site.slot = stats::slot_of(&site.name);
         }
         for index in 0..sites.len() {
-            let (site, all) = (&sites[index].0, sites.iter().map(|(site, _)| site));
+            let all = sites.iter().map(|(site, _)| site).filter(|site| site.serves_files);
+            let site = &sites[index].0;
             let (fences, uploads) = (site.fences(all.clone()), site.upload_folders(all));
             (sites[index].0.root.fences, sites[index].0.root.uploads) =
                 (fences.into(), uploads.into());
@@ -208,16 +279,37 @@ impl Sites {
         candidates.max_by_key(|site| site.prefix.len())
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Arc<Site>> {
+    pub fn all(&self) -> impl Iterator<Item = &Arc<Site>> {
         self.0.iter()
+    }
+
+    pub fn origins(&self) -> impl Iterator<Item = &Arc<Origin>> {
+        let asked = self.all().filter_map(|site| Some(&site.auth.as_ref()?.origin));
+        self.all().filter_map(|site| Some(&site.proxy.as_ref()?.origin)).chain(asked)
+    }
+
+    /// Those that serve files.
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<Site>> {
+        self.all().filter(|site| site.serves_files)
+    }
+
+    /// The same, and those that only `X-Accel-Redirect` reaches.
+    pub fn with_roots(&self) -> impl Iterator<Item = &Arc<Site>> {
+        self.iter().chain(self.all().flat_map(|site| &site.internal))
     }
 }
 
 fn checked_root(options: &Options, place: &Place) -> Result<Root, Failure> {
-    let given = options
-        .root
-        .as_deref()
-        .ok_or_else(|| place.failure("the site has no root (add root = \"DIR\")"))?;
+    let has_rules = !(options.proxy.is_empty() && options.reply.is_empty());
+    let given = match (&options.root, &options.pages) {
+        (Some(root), _) => root,
+        _ if !has_rules => return Err(place.failure("the site has no root (add root = \"DIR\")")),
+        (None, Some(pages)) => pages,
+        (None, None) => {
+            let (path, fences, uploads) = Default::default();
+            return Ok(Root { path, open_ended: false, fences, uploads });
+        }
+    };
     let cannot = |error| {
         Failure::cannot(format_args!("serve {}", given.display()), error)
             .remedy("name a directory that exists and can be read")

@@ -20,6 +20,12 @@ struct Sources {
     self_signed: Option<Identity>,
 }
 
+impl Sources {
+    fn all(&self) -> Vec<Identity> {
+        self.files.iter().chain(&self.ordered).chain(&self.self_signed).cloned().collect()
+    }
+}
+
 impl CertificateSources {
     pub fn set_own(&self, files: Vec<Identity>, self_signed: Option<Identity>) {
         self.change(|sources| (sources.files, sources.self_signed) = (files, self_signed));
@@ -29,10 +35,13 @@ impl CertificateSources {
         self.change(|sources| sources.ordered = Some(identity));
     }
 
+    pub fn all(&self) -> Vec<Identity> {
+        self.sources.lock().unwrap_or_else(PoisonError::into_inner).all()
+    }
+
     fn change(&self, change: impl FnOnce(&mut Sources)) {
         let mut sources = self.sources.lock().unwrap_or_else(PoisonError::into_inner);
         change(&mut sources);
-        let all = sources.files.iter().chain(&sources.ordered).chain(&sources.self_signed);
-        self.certificates.replace(all.cloned().collect());
+        self.certificates.replace(sources.all());
     }
 }

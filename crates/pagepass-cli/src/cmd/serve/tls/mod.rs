@@ -9,7 +9,8 @@ use std::io;
 use std::sync::mpsc::Sender;
 
 use pagepass_tls::{
-    ACME_PROTOCOL, Client, Identity, Offload, Server, Session, Version, kernel_support,
+    ACME_PROTOCOL, Client, ClientAuthorities, Identity, Offload, Server, Session, Version,
+    kernel_support,
 };
 
 use self::acme::{Authority, Challenges};
@@ -27,9 +28,15 @@ pub struct Https {
     /// Where plain requests are sent, if they are.
     redirect_port: Option<u16>,
     challenges: Option<Challenges>,
+    sources: CertificateSources,
 }
 
 impl Https {
+    /// The certificates in use now.
+    pub fn identities(&self) -> Vec<Identity> {
+        self.sources.all()
+    }
+
     pub fn accept(&self) -> io::Result<Session> {
         let mut session = self.server.accept()?;
         session.offload(self.offload);
@@ -40,8 +47,8 @@ impl Https {
 /// What outlasts a reload.
 pub struct TlsState {
     sources: CertificateSources,
-    /// It holds the keys of the session tickets.
-    server: Option<(Server, Version)>,
+    /// It holds the keys of the session tickets, which stand for the checks that they passed.
+    server: Option<(Server, (Version, Option<ClientAuthorities>))>,
     self_signed: Option<(Identity, Vec<String>)>,
     acme: Option<Acme>,
 }
@@ -86,7 +93,7 @@ impl TlsState {
             return Err(Failure::new(message).remedy("restart"));
         }
         let Some(plan) = plan else { return Ok(None) };
-        let server = self.server(plan.oldest)?;
+        let server = self.server((plan.oldest, plan.clients))?;
         let self_signed = plan.self_signed.map(|names| self.self_signed(names)).transpose()?;
         if let (Some(acme), Some((_, names))) = (&mut self.acme, plan.acme) {
             acme.ask_for(names, &self.sources)?;
@@ -94,18 +101,24 @@ impl TlsState {
         self.sources.set_own(plan.files, self_signed);
         Ok(Some(Https {
             server,
+            sources: self.sources.clone(),
             offload: if plan.in_kernel { Offload::Send } else { Offload::None },
             redirect_port: plan.redirects.then(|| plan.public_port.or(bound_port).unwrap_or(443)),
             challenges: self.acme.as_ref().map(|acme| acme.challenges.clone()),
         }))
     }
 
-    fn server(&mut self, oldest: Version) -> Result<Server, Failure> {
-        if let Some((server, _)) = self.server.as_ref().filter(|(_, was)| *was == oldest) {
+    fn server(&mut self, checks: (Version, Option<ClientAuthorities>)) -> Result<Server, Failure> {
+        if let Some((server, _)) = self.server.as_ref().filter(|(_, was)| *was == checks) {
             return Ok(server.clone());
         }
-        let server = Server::new(self.sources.certificates.clone(), PROTOCOLS, oldest);
-        Ok(self.server.insert((server.map_err(Failure::new)?, oldest)).0.clone())
+        let server = Server::asking(
+            self.sources.certificates.clone(),
+            PROTOCOLS,
+            checks.0,
+            checks.1.as_ref(),
+        );
+        Ok(self.server.insert((server.map_err(Failure::new)?, checks)).0.clone())
     }
 
     /// The same one for as long as the names are, so that a browser's exception holds.

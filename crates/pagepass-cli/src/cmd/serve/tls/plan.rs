@@ -7,7 +7,7 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use httpdate::fmt_http_date;
-use pagepass_tls::{Identity, Version};
+use pagepass_tls::{ClientAuthorities, Identity, Version};
 
 use super::acme::Authority;
 use crate::base::config::Located;
@@ -27,6 +27,7 @@ pub struct Plan {
     pub self_signed: Option<Vec<String>>,
     pub acme: Option<(Authority, Vec<String>)>,
     pub oldest: Version,
+    pub clients: Option<ClientAuthorities>,
     pub in_kernel: bool,
     pub redirects: bool,
     pub public_port: Option<u16>,
@@ -47,7 +48,9 @@ impl Plan {
         let keys = if options.tls_key.is_empty() { &options.tls_cert } else { &options.tls_key };
         let files = options.tls_cert.iter().zip(keys).map(|(chain, key)| load(chain, key, broker));
         let acme = (!options.acme.is_empty()).then(|| acme(options)).transpose();
+        let clients = options.tls_client_ca.as_deref().map(ClientAuthorities::load).transpose();
         Ok(Some(Self {
+            clients: clients.map_err(Failure::new)?,
             acme: acme.map_err(|why| options.place.failure(why))?,
             files: files.collect::<Result<_, _>>()?,
             self_signed: (options.tls_self_signed == Some(true)).then(|| own_names(options)),
@@ -91,6 +94,7 @@ fn contradiction(options: &Options) -> Option<String> {
     let for_tls = first(&[
         ("listen-http", !options.listen_http.is_empty()),
         ("tls-min-version", options.tls_min_version.is_some()),
+        ("tls-client-ca", options.tls_client_ca.is_some()),
         ("https-port", options.https_port.is_some()),
         ("redirect-http", options.redirect_http == Some(true)),
         ("ktls", options.ktls == Some(true)),

@@ -1,6 +1,8 @@
 //! What every protocol needs of a connection: input, a send queue with its budget and rate limit,
 //! and a timeout.
 
+mod splice;
+
 use std::io::{self, ErrorKind};
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -84,8 +86,10 @@ pub enum Wait {
     Head,
     /// The client to take or send more of a body.
     Progress,
-    /// Our own disk or threads, which is not the client's fault.
+    /// Our own disk or threads, or an upstream, which is not the client's fault.
     Job,
+    /// Either peer of a tunnel to say something.
+    Tunnel,
     /// The client to close its side.
     Linger,
 }

@@ -1,0 +1,64 @@
+//! What is known of the other end, and what its request has been granted on earlier runs.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use pagepass_http::Status;
+use pagepass_tls::PeerCertificate;
+
+use crate::cmd::serve::access_log::Facts;
+use crate::cmd::serve::admission::Presence;
+use crate::cmd::serve::admission::budget::Permit;
+
+#[derive(Default)]
+pub struct Requester {
+    /// Behind any trusted proxies.
+    pub client: Option<IpAddr>,
+    /// The other end of the connection.
+    pub peer: Option<IpAddr>,
+    pub secure: bool,
+    pub certificate: Option<Arc<PeerCertificate>>,
+    /// The request's id, or 0 until one is needed.
+    pub id: u64,
+    pub facts: Facts,
+    pub decided: Option<Box<Decided>>,
+    /// Once the request has left its loop.
+    pub presence: Option<Arc<Presence>>,
+    pub permit: Option<Permit>,
+    /// Once its secret has been checked.
+    pub(super) is_admitted: Option<bool>,
+    /// Against the site's rate.
+    pub(super) is_counted: bool,
+    pub(super) failed_attempts: u8,
+}
+
+/// What came of asking another server.
+pub enum Decided {
+    /// The origin `by` lets the request pass, and has these lines for the upstream.
+    Permitted {
+        by: u64,
+        fields: Vec<u8>,
+    },
+    /// The upstream wants the file at `target` sent, with these lines.
+    Send {
+        target: Vec<u8>,
+        fields: Vec<u8>,
+    },
+    Refused(Status, &'static str),
+}
+
+impl Requester {
+    pub fn new(client: Option<IpAddr>, peer: Option<IpAddr>, secure: bool) -> Self {
+        Self { client, peer, secure, ..Self::default() }
+    }
+
+    pub(super) fn scheme(&self) -> &'static str {
+        if self.secure { "https" } else { "http" }
+    }
+
+    /// For the run that follows another server's answer.
+    pub(super) fn for_later(&self) -> Self {
+        let (certificate, facts) = (self.certificate.clone(), self.facts.clone());
+        Self { certificate, facts, decided: None, presence: None, permit: None, ..*self }
+    }
+}
