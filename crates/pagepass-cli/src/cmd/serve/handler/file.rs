@@ -10,11 +10,17 @@ use pagepass_http::conditional::{self, Verdict};
 use pagepass_http::range::{self, Multipart, Ranges, Selection};
 use pagepass_http::{Known, Method, Status, field, path};
 
-use super::{ATTEMPTS, Exchange};
+use super::Exchange;
 use crate::base::machine::unix_time;
 use crate::cmd::serve::body::{Body, Content, OpenFile, Queue, Segment, Transfer};
 use crate::cmd::serve::files::{Document, Files, Variant};
 use crate::cmd::serve::halt::{Halt, Lane};
+
+/// How often a file is opened for one request, if it keeps changing before its first byte is sent.
+/// An append that is caught half done looks like an overwrite, so a log too may need several.
+const ATTEMPTS: u8 = 8;
+/// After this many, a file that has grown each time is taken for a log.
+const GROWTHS: u8 = 2;
 
 impl Exchange<'_> {
     pub(super) fn send(&mut self, document: &Document) -> Result<(), Halt> {
@@ -145,8 +151,8 @@ impl Exchange<'_> {
     }
 
     fn guarded(&mut self, file: &Arc<OpenFile>, segments: Vec<Segment>) -> Result<Body, Halt> {
-        let (is_last, is_plain) =
-            (self.requester.failed_attempts + 1 >= ATTEMPTS, segments.len() == 1);
+        let (failures, is_plain) = (self.requester.failed_attempts, segments.len() == 1);
+        let (may_grow, is_last) = (failures >= GROWTHS, failures + 1 >= ATTEMPTS);
         let is_wanted =
             || self.requester.presence.as_ref().is_none_or(|presence| !presence.is_closed());
         // A small body is read whole, so that it leaves with its head.
@@ -154,7 +160,7 @@ impl Exchange<'_> {
         let tail = if is_small { Some(Tail::ALL) } else { self.tail() };
         let begun = Transfer::new(Arc::clone(file), segments, tail, self.candidate).and_then(
             |mut transfer| {
-                Ok(transfer.begin(self.files.patience(), is_last, is_wanted)?.then_some(transfer))
+                Ok(transfer.begin(self.files.patience(), may_grow, is_wanted)?.then_some(transfer))
             },
         );
         match begun {

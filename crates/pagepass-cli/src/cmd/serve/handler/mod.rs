@@ -24,9 +24,6 @@ use super::site::Site;
 use super::upload::{self, Upload};
 use crate::net::Network;
 
-/// How often a file is opened for one request, if it keeps changing before its first byte is sent.
-const ATTEMPTS: u8 = 3;
-
 /// What is known of the other end, and what its request has been granted on earlier lanes.
 pub struct Requester {
     /// Behind any trusted proxies.
