@@ -17,7 +17,6 @@ FILES = {
     "1m": Workload(1 << 20, connections=16),
     "16m": Workload(16 << 20, connections=2),
 }
-# Replies through a proxy stop at 64 KiB: see docs/performance.md.
 REPLIES = {"proxy-1k": Workload(1 << 10), "proxy-64k": Workload(64 << 10)}
 SERVERS = ["pagepass", "pagepass-reads", "tower-http"]
 PROXIES = ["pagepass-proxy", "tokio-proxy", "tokio-proxy-128k"]

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Races HTTP/2 servers under h2load, plain and over TLS, and weighs an idle connection.
 
-Needs: apt-get install nghttp2-client nginx-light lighttpd lighttpd-mod-openssl h2o openssl.
+Needs nghttp2-client and openssl, and on PATH the peers that docs/performance.md names.
 """
 
 import argparse
@@ -14,10 +14,10 @@ from typing import NamedTuple
 
 import rig
 from rig import WORK, Sample
-from servers import CERTIFICATE, KEY, NEW_NGINX, h2o, lighttpd, make_certificate
+from servers import CERTIFICATE, KEY, h2o, lighttpd, make_certificate
 from workload import ROOT, Workload
 
-PEERS = ["nginx", "nginx-copy", "lighttpd", "h2o"] + ["nginx-new"] * bool(NEW_NGINX)
+PEERS = ["nginx", "nginx-copy", "lighttpd", "h2o"]
 CONNECTIONS, STREAMS = 8, 32
 CIPHER = "TLS_AES_128_GCM_SHA256"
 
@@ -39,7 +39,6 @@ RACES = {
 
 def nginx(variant: str, port: int, tls: bool) -> list[object]:
     """Neither setting of sendfile is best at every size, so both are raced."""
-    program = NEW_NGINX if variant == "new" else "nginx"
     sendfile = variant != "copy" and not tls
     kinds = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
     config = f"""
@@ -52,9 +51,9 @@ def nginx(variant: str, port: int, tls: bool) -> list[object]:
             {" ".join(f"{kind}_temp_path {WORK}/nginx-{kind};" for kind in kinds)}
             http2_chunk_size 16k; ssl_protocols TLSv1.3;
             ssl_certificate {CERTIFICATE}; ssl_certificate_key {KEY};
-            server {{ listen 127.0.0.1:{port} http2 {"ssl" * tls}; root {ROOT}; }}
+            server {{ listen 127.0.0.1:{port} {"ssl" * tls}; http2 on; root {ROOT}; }}
         }}"""
-    return [program, "-e", "stderr", "-c", rig.written("http2-nginx.conf", config)]
+    return ["nginx", "-e", "stderr", "-c", rig.written("http2-nginx.conf", config)]
 
 
 def command(server: str, port: int, tls: bool, options: argparse.Namespace) -> list[object]:
@@ -152,6 +151,7 @@ def main() -> None:
     parser.add_argument("--servers", nargs="+", default=[*PEERS, "pagepass"])
     parser.set_defaults(rounds=9, seconds=0.3)
     options = parser.parse_args()
+    rig.level_network()
     options.pagepass = rig.pagepass(options.pagepass)
     make_certificate()
     for name in options.workloads:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 import rig
 from rig import CLIENT_CORE, HERE, WORK, Sample, written
-from servers import CERTIFICATE, KEY, NEW_NGINX, h2o, lighttpd, make_certificate
+from servers import CERTIFICATE, KEY, h2o, lighttpd, make_certificate
 from workload import ROOT, Workload
 
 LOAD = WORK / "tls_load"
@@ -41,7 +41,7 @@ WORKLOADS = {
 }
 
 
-def nginx(program: str, port: int) -> list[str]:
+def nginx(port: int) -> list[str]:
     config = f"""
         daemon off; user nobody nogroup; worker_processes 1; pid {WORK}/nginx.pid;
         events {{ worker_connections 4096; }}
@@ -52,7 +52,7 @@ def nginx(program: str, port: int) -> list[str]:
             ssl_certificate {CERTIFICATE}; ssl_certificate_key {KEY};
             server {{ listen 127.0.0.1:{port} ssl; root {ROOT}; }}
         }}"""
-    return [program, "-e", "stderr", "-c", written("nginx-tls.conf", config)]
+    return ["nginx", "-e", "stderr", "-c", written("nginx-tls.conf", config)]
 
 
 def pagepass(program: str, port: int) -> list[str]:
@@ -83,9 +83,8 @@ def main() -> None:
     # A round begins with its handshakes, which must stay a small part of it.
     parser.set_defaults(rounds=7, seconds=0.8)
     args = parser.parse_args()
-    peers: dict[str, Command] = {"nginx": functools.partial(nginx, "nginx")}
-    if NEW_NGINX:
-        peers["nginx-new"] = functools.partial(nginx, NEW_NGINX)
+    rig.level_network()
+    peers: dict[str, Command] = {"nginx": nginx}
     peers |= {"lighttpd": lambda port: lighttpd(port, True), "h2o": lambda port: h2o(port, True)}
     servers = peers | {"pagepass": functools.partial(pagepass, rig.pagepass(args.pagepass))}
     make_certificate()

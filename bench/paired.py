@@ -8,7 +8,7 @@ import random
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 
-from rig import Sample
+from rig import Sample, record
 from workload import Workload
 
 Measure = Callable[[], Sample]
@@ -37,9 +37,14 @@ def paired(
         for _ in range(rounds):
             for name in random.sample(list(names), len(names)):
                 runs[name].append(turns[name]())
+    medians = {
+        name: {key: statistics.median(row[key] for row in rows) for key in rows[0]}
+        for name, rows in runs.items()
+    }
     for name, rows in runs.items():
-        medians = (f"{statistics.median(row[key] for row in rows):10.2f} {key}" for key in rows[0])
+        figures = " ".join(f"{value:10.2f} {key}" for key, value in medians[name].items())
         ratios = [row[cost] / first[cost] for row, first in zip(rows, runs[names[0]], strict=True)]
         low, middle, high = statistics.quantiles(ratios * 2, method="inclusive")
         spread = f"{middle:.2f}x the cost of {names[0]} ({low:.2f} to {high:.2f})"
-        print(f"{title:8} {name:15} {' '.join(medians)}  {spread}", flush=True)
+        print(f"{title:8} {name:15} {figures}  {spread}", flush=True)
+    record(title, medians, cost)

@@ -14,9 +14,14 @@ from paired import Measure, paired, warmed
 from rig import CLIENT_CORE, WORK, Sample, free_port, running, tool, written
 from workload import ROOT, Workload
 
-# Replies stop at 64 KiB: see docs/performance.md.
 SMALL, BULK = Workload(1 << 10), Workload(64 << 10)
-LOADS = {"1k": SMALL, "64k": BULK, "connect": Workload(1 << 10, depth=0)}
+LOADS = {
+    "1k": SMALL,
+    "64k": BULK,
+    "1m": Workload(1 << 20, connections=16),
+    "stream": Workload(64 << 20, connections=1),
+    "connect": Workload(1 << 10, depth=0),
+}
 PEERS = ["haproxy-splice", "haproxy-copy", "nginx"]
 OTHERS = ["pagepass-splice", "pagepass-copy", "sockmap"]
 IDLE = 9000
@@ -26,6 +31,7 @@ Routes = dict[int, int]
 
 
 def haproxy(program: str, routes: Routes, splice: bool) -> list[str]:
+    """Keep the pipes at 256 KiB: test machines have crashed in races with pipes of 1 MiB."""
     config = f"""
         global
             nbthread 1
@@ -50,8 +56,9 @@ def nginx(routes: Routes) -> list[str]:
         f"server {{ listen 127.0.0.1:{port} backlog=4096; proxy_pass 127.0.0.1:{backend}; }}"
         for port, backend in routes.items()
     )
+    build = subprocess.run(["nginx", "-V"], check=True, capture_output=True, text=True).stderr
     config = f"""
-        load_module /usr/lib/nginx/modules/ngx_stream_module.so;
+        {"load_module modules/ngx_stream_module.so;" * ("--with-stream=dynamic" in build)}
         daemon off; worker_processes 1; pid {WORK}/stream.pid;
         events {{ worker_connections {2 * IDLE + 200}; }}
         stream {{ proxy_buffer_size 128k; {servers} }}
@@ -144,6 +151,7 @@ def main() -> None:
     parser.add_argument("--haproxy", default="haproxy", help="the HAProxy to race")
     parser.set_defaults(rounds=25, seconds=0.25)
     options = parser.parse_args()
+    rig.level_network()
     socket.setdefaulttimeout(5)
     race = Race(rig.pagepass(options.pagepass), options.haproxy, options.seconds)
     for load in LOADS.values():

@@ -2,12 +2,14 @@
 
 import argparse
 import contextlib
+import json
 import os
 import random
 import resource
 import socket
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,22 +19,41 @@ HERE = Path(__file__).resolve().parent
 WORK = Path(tempfile.gettempdir()) / "pagepass-bench"
 SERVER_CORE, CLIENT_CORE = (str(core) for core in sorted(os.sched_getaffinity(0))[:2])
 
+RESULTS = "PAGEPASS_BENCH_RESULTS"
+"""The variable that names a file to which each race appends its verdict."""
+
 Sample = dict[str, float]
 """One run's figures by column name."""
 
 
-def arguments(about: str | None, workloads: Iterable[str]) -> argparse.ArgumentParser:
+def arguments(
+    about: str | None, workloads: Iterable[str], has_rounds: bool = True
+) -> argparse.ArgumentParser:
     """The flags that every race takes."""
     names = list(workloads)
     parser = argparse.ArgumentParser(description=about)
     parser.add_argument("--pagepass", type=Path, help="the binary to race (default: build one)")
     parser.add_argument("--workloads", nargs="+", default=names, choices=names)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=1.5, help="the length of a round")
+    if has_rounds:
+        parser.add_argument("--rounds", type=int, default=5)
+        parser.add_argument("--seconds", type=float, default=1.5, help="the length of a round")
     WORK.mkdir(exist_ok=True)
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     return parser
+
+
+def level_network() -> None:
+    """Runs this program again in a network namespace where every socket uses Reno.
+
+    pagepass chooses Reno on loopback where the default is BBR, and its peers cannot.
+    """
+    control = Path("/proc/sys/net/ipv4/tcp_congestion_control")
+    if control.read_text().startswith("bbr"):
+        setup = f'ip link set lo up && echo reno >{control} && exec "$@"'
+        user = [] if os.geteuid() == 0 else ["--map-root-user"]
+        again = [sys.executable, *sys.argv]
+        os.execvp("unshare", ["unshare", "--net", *user, "sh", "-c", setup, "-", *again])
 
 
 def pagepass(given: Path | None) -> str:
@@ -142,8 +163,19 @@ def race(names: Sequence[str], rounds: int, measure: Callable[[str], Sample]) ->
 
 def report(title: str, medians: dict[str, Sample], cost: str, peers: Iterable[str]) -> None:
     """Prints a row per contestant, ending in how many times cheaper it is than the best peer."""
-    best = min((medians[name][cost] for name in peers if name in medians), default=None)
+    rivals = [name for name in peers if name in medians]
+    best = min(rivals, key=lambda name: medians[name][cost], default=None)
     for name, sample in medians.items():
         figures = "  ".join(f"{value:10.2f} {column}" for column, value in sample.items())
-        ratio = f"  {best / sample[cost]:5.2f}x best peer" if best and sample[cost] else ""
+        ratio = ""
+        if best and sample[cost]:
+            ratio = f"  {medians[best][cost] / sample[cost]:5.2f}x best peer"
         print(f"{title:12} {name:18} {figures}{ratio}", flush=True)
+    record(title, medians, cost)
+
+
+def record(title: str, medians: dict[str, Sample], cost: str) -> None:
+    """Hands a race's figures to `all.py`, if that is who asked for them."""
+    if RESULTS in os.environ:
+        with open(os.environ[RESULTS], "a") as results:
+            print(json.dumps([title, cost, medians]), file=results)

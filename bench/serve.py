@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Races `pagepass serve` against nginx, lighttpd and h2o: a server on one core, load on another.
 
-Needs: apt-get install nginx-light lighttpd h2o gcc iproute2, and libfuse3-dev for slow-disk.
+Needs gcc, iproute2, and on PATH the peers that docs/performance.md names. slow-disk also needs
+libfuse3-dev, and 200k-cold needs root.
 """
 
 import contextlib
@@ -9,7 +10,6 @@ import http.client
 import os
 import socket
 import subprocess
-import sys
 import time
 from argparse import Namespace
 from collections.abc import Callable, Iterator
@@ -17,6 +17,7 @@ from functools import partial
 from typing import NamedTuple
 
 import rig
+from copying import drop_caches, warm
 from rig import CLIENT_CORE, WORK, Sample, memory_bytes, pinned
 from servers import PEERS, serving
 from workload import ROOT, Workload
@@ -158,25 +159,35 @@ def file_size(run: Run) -> Sample:
     return peaks
 
 
-def loads(workload: Workload, entrants: list[str], options: Namespace) -> dict[str, Sample]:
+def loads(
+    workload: Workload, entrants: list[str], options: Namespace, is_cold: bool = False
+) -> dict[str, Sample]:
     """Keeps every server running and loads them in turn, in many short rounds: a shared machine's
     speed drifts from one second to the next, and this way it drifts for all of them alike."""
     workload.make_files()
+    PROBE.make_files()
     with contextlib.ExitStack() as stack:
         servers = {
             name: stack.enter_context(serving(name, options.pagepass, workload.files))
             for name in entrants
         }
         # One pass over all the files, so that the kernel's caches are warm for whoever is first.
-        every = f"{workload.folder}/[0-{workload.files - 1}].bin"
-        url = f"http://localhost:{servers[entrants[0]][1]}{every}"
-        subprocess.run(["curl", "-sf", url], stdout=subprocess.DEVNULL, check=True)
+        if not is_cold:
+            warm(ROOT / workload.folder[1:])
         for _, port in servers.values():
             workload.warm_up(port)
+
+        def turn(name: str) -> Sample:
+            if is_cold:
+                drop_caches()
+                # The programs' own pages were dropped too.
+                PROBE.warm_up(servers[name][1])
+            return workload.sample(*servers[name], seconds)
+
         # A cache that is rechecked every second must be loaded for longer than that.
-        longer = 5 if workload.files > 1 else 1
+        longer = 5 if workload.files > 1 and not is_cold else 1
         rounds, seconds = max(options.rounds // longer, 3), options.seconds * longer
-        medians = rig.race(entrants, rounds, lambda name: workload.sample(*servers[name], seconds))
+        medians = rig.race(entrants, rounds, turn)
         for _, port in servers.values():
             workload.check_bodies(port)
     (WORK / "access.log").unlink(missing_ok=True)
@@ -205,8 +216,7 @@ EVERYONE = ["pagepass", *PEERS]
 LOGGED = f"pagepass --access-log {WORK}/access.log"
 RACES = {name: Race(partial(loads, load), "us CPU", EVERYONE) for name, load in WORKLOADS.items()}
 RACES |= {
-    # lighttpd starts to answer with errors when it is asked for this many files.
-    "200k-files": RACES["200k-files"]._replace(entrants=[n for n in EVERYONE if n != "lighttpd"]),
+    "200k-cold": Race(partial(loads, WORKLOADS["200k-files"], is_cold=True), "us CPU", EVERYONE),
     "log": Race(partial(loads, WORKLOADS["4k"]), "us CPU", [LOGGED, "pagepass"]),
     "mix": Race(partial(runs, mix), "us p99", EVERYONE),
     "slow-disk": Race(partial(runs, slow_disk), "us p99", EVERYONE),
@@ -216,22 +226,13 @@ RACES |= {
 }
 
 
-def under(congestion: str) -> None:
-    """Runs this program again in a network namespace of its own, with that congestion control."""
-    setup = 'ip link set lo up && echo "$0" >/proc/sys/net/ipv4/tcp_congestion_control && exec "$@"'
-    again = [sys.executable, *sys.argv, "--congestion="]
-    os.execvp("unshare", ["unshare", "--net", "sh", "-c", setup, congestion, *again])
-
-
 def main() -> None:
     parser = rig.arguments(__doc__, RACES)
     parser.add_argument("--servers", nargs="+", help="entrants, such as nginx 'pagepass --flag'")
-    parser.add_argument("--congestion", help="race under this one, such as reno; needs root")
     parser.set_defaults(rounds=15, seconds=0.25)
     options = parser.parse_args()
+    rig.level_network()
     options.pagepass = rig.pagepass(options.pagepass)
-    if options.congestion:
-        under(options.congestion)
     for title in options.workloads:
         race = RACES[title]
         entrants = options.servers or race.entrants

@@ -8,10 +8,7 @@ from collections.abc import Iterator
 from rig import WORK, free_port, running, written
 from workload import ROOT
 
-NEW_NGINX = os.environ.get("NEW_NGINX")
-"""Distributions' nginx is old. The path of a current one adds it to the races."""
-
-PEERS = ["nginx", "lighttpd", "h2o"] + (["nginx-new"] if NEW_NGINX else [])
+PEERS = ["nginx", "lighttpd", "h2o"]
 CERTIFICATE, KEY = WORK / "tls.crt", WORK / "tls.key"
 
 
@@ -22,8 +19,7 @@ def make_certificate() -> None:
     subprocess.run([*request.split(), *subject.split(), *files], check=True, capture_output=True)
 
 
-def nginx(name: str, port: int, settings: str) -> list[str]:
-    program = NEW_NGINX if name == "nginx-new" and NEW_NGINX else "nginx"
+def nginx(port: int, settings: str) -> list[str]:
     kinds = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
     temporary = " ".join(f"{kind}_temp_path {WORK}/nginx-{kind};" for kind in kinds)
     text = f"""
@@ -33,7 +29,7 @@ def nginx(name: str, port: int, settings: str) -> list[str]:
         http {{ access_log off; sendfile on; tcp_nopush on; keepalive_requests 1000000000;
                 {temporary}
                 server {{ listen 127.0.0.1:{port} backlog=4096; root {ROOT}; {settings} }} }}"""
-    return [program, "-e", "stderr", "-c", written(f"nginx-{port}.conf", text)]
+    return ["nginx", "-e", "stderr", "-c", written(f"nginx-{port}.conf", text)]
 
 
 def lighttpd(port: int, tls: bool = False, files: int = 1) -> list[str]:
@@ -66,16 +62,17 @@ def h2o(port: int, tls: bool = False) -> list[str]:
 
 
 def command(name: str, ours: str, port: int, files: int) -> list[str]:
-    """A name that is not a peer's is `pagepass`, perhaps followed by flags."""
-    if name.startswith("nginx"):
+    """A name that is not a peer's is `pagepass` or the path of another build, and then flags."""
+    if name == "nginx":
         # Its cache only costs when the files do not fit.
         cache = "open_file_cache max=12000; open_file_cache_valid 60s;"
-        return nginx(name, port, cache if files <= 12_000 else "")
+        return nginx(port, cache if files <= 12_000 else "")
     if name == "lighttpd":
         return lighttpd(port, files=files)
     if name == "h2o":
         return h2o(port)
-    flags = name.split()[1:]
+    program, *flags = name.split()
+    ours = ours if program == "pagepass" else program
     return [ours, "serve", str(ROOT), "--listen", f"127.0.0.1:{port}", "--workers", "1", *flags]
 
 

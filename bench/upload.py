@@ -31,7 +31,7 @@ def command(name: str, ours: str, port: int) -> list[str]:
     subprocess.run(["gcc", "-shared", "-fPIC", "-o", shim, rig.HERE / "durable.c"], check=True)
     buffer = name.split()[1]
     settings = f"dav_methods PUT; client_max_body_size 0; client_body_buffer_size {buffer};"
-    return ["env", f"LD_PRELOAD={shim}", *servers.nginx("nginx", port, settings)]
+    return ["env", f"LD_PRELOAD={shim}", *servers.nginx(port, settings)]
 
 
 def put(source: Path, running: dict[str, tuple[int, int]], name: str) -> Sample:
@@ -55,6 +55,7 @@ def put(source: Path, running: dict[str, tuple[int, int]], name: str) -> Sample:
 
 def main() -> None:
     options = rig.arguments(__doc__, SIZES).parse_args()
+    rig.level_network()
     ours, entrants = rig.pagepass(options.pagepass), ["pagepass", "nginx 256k", "nginx 1m"]
     ROOT.mkdir(exist_ok=True)
     os.sched_setaffinity(0, {int(rig.CLIENT_CORE)})
