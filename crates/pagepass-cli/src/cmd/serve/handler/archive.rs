@@ -11,7 +11,7 @@ use rustix::fs::{FileType, fstat};
 use rustix::io::Errno;
 use tar::{Builder, EntryType, Header};
 
-use super::ATTEMPTS;
+use super::file::{ATTEMPTS, GROWTHS};
 use crate::cmd::serve::admission::budget::Permit;
 use crate::cmd::serve::body::{Identity, OpenFile, Producer, Queue, Then, Transfer};
 use crate::cmd::serve::files::directory::{Entry, Walk, is_gone};
@@ -117,7 +117,8 @@ impl Archive {
             out.push_bytes(&self.header(&path, &entry, 0)?);
             return Ok(true);
         }
-        let settled = (1..ATTEMPTS).find_map(|_| self.open(&path, &entry, false).ok());
+        let settled = (0..ATTEMPTS - 1)
+            .find_map(|failures| self.open(&path, &entry, failures >= GROWTHS).ok());
         self.member = settled
             .map_or_else(|| self.open(&path, &entry, true), Ok)
             .map_err(|error| named(&path, error))?;

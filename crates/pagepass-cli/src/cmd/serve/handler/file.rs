@@ -18,9 +18,9 @@ use crate::cmd::serve::halt::{Halt, Lane};
 
 /// How often a file is opened for one request, if it keeps changing before its first byte is sent.
 /// An append that is caught half done looks like an overwrite, so a log too may need several.
-const ATTEMPTS: u8 = 8;
+pub(super) const ATTEMPTS: u8 = 8;
 /// After this many, a file that has grown each time is taken for a log.
-const GROWTHS: u8 = 2;
+pub(super) const GROWTHS: u8 = 2;
 
 impl Exchange<'_> {
     pub(super) fn send(&mut self, document: &Document) -> Result<(), Halt> {
