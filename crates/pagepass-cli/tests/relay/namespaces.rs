@@ -57,6 +57,30 @@ fn a_redirected_connection_reaches_its_original_destination() {
 }
 
 #[test]
+fn a_connection_from_tproxy_reaches_its_destination_from_the_clients_address() {
+    need!("nft");
+    isolated(|| {
+        let rules = "table ip sidecar { chain in { type filter hook prerouting priority -150; \
+            meta mark != 7 tcp dport 5000 tproxy to :15001; }; }";
+        let loaded = Command::new("nft").arg(rules).output().unwrap();
+        if !loaded.status.success() {
+            skip!("the kernel has no TPROXY: {}", String::from_utf8_lossy(&loaded.stderr));
+        }
+        let flags = "--listen 0.0.0.0:15001 --tproxy --keep-source --mark 7";
+        let relay = Relay::launch(Command::new(PAGEPASS), flags, "");
+        let backend = Backend::at("127.0.0.5:5000");
+        let client = bound(([127, 0, 0, 9], 0).into());
+        rustix::net::connect(&client, &backend.address).unwrap();
+        let source = backend.accept().peer_addr().unwrap();
+        drop(client);
+        assert_eq!(source.ip().to_string(), "127.0.0.9");
+        relay.logged("\"backend\":\"127.0.0.5:5000\"");
+        assert_turned_away(([127, 0, 0, 1], 15001).into());
+        relay.logged("not-redirected");
+    });
+}
+
+#[test]
 fn new_connections_follow_a_name_as_it_moves() {
     isolated(|| {
         let hosts = tempfile::NamedTempFile::new().unwrap();

@@ -6,6 +6,7 @@ mod clients;
 mod conditions;
 mod dax;
 mod framing;
+mod gateway;
 mod http2;
 mod inheritance;
 mod lifecycle;

@@ -7,7 +7,7 @@ const FROM_NGINX: &[(&str, &str)] = &[
     ("root", "alias"),
     ("mime", "types"),
     ("clean-urls", "try_files"),
-    ("header", "add_header expires"),
+    ("header", "add_header expires proxy_hide_header"),
     ("redirect", "return rewrite"),
     ("listing", "autoindex"),
     ("compress", "gzip"),
@@ -27,13 +27,26 @@ const FROM_NGINX: &[(&str, &str)] = &[
     ("workers", "worker_processes"),
     ("max-connections", "worker_connections"),
     ("metrics", "stub_status"),
+    ("proxy", "upstream proxy_pass grpc_pass"),
+    ("proxy-header", "proxy_set_header"),
+    ("proxy-timeout", "proxy_read_timeout proxy_send_timeout"),
+    ("proxy-balance", "least_conn ip_hash"),
+    ("proxy-cacert", "proxy_ssl_trusted_certificate"),
+    ("proxy-tls-name", "proxy_ssl_name"),
+    ("spool-requests", "proxy_request_buffering"),
+    ("spool-size", "proxy_max_temp_file_size"),
+    ("accel-redirect", "internal"),
+    ("forward-auth", "auth_request"),
+    ("request-rate", "limit_req limit_req_zone"),
+    ("tls-client-ca", "ssl_client_certificate ssl_verify_client"),
     ("to", "upstream proxy_pass"),
     ("balance", "least_conn hash"),
     ("server-name", "ssl_preread"),
     ("connect-timeout", "proxy_connect_timeout"),
 ];
 /// The nginx directives for what pagepass does by itself.
-const AUTOMATIC: &str = "sendfile tcp_nopush tcp_nodelay open_file_cache aio http2";
+const AUTOMATIC: &str = "sendfile tcp_nopush tcp_nodelay open_file_cache aio http2 \
+    proxy_http_version proxy_buffering proxy_redirect";
 
 /// A word without its letter case and separators.
 pub fn folded(word: &str) -> String {

@@ -18,7 +18,7 @@ use pagepass_tls::Identity;
 use crate::support::{Server, Site};
 
 /// Writes `NAME.pem` beside the root, with a new certificate for `names` and its key.
-fn certify(site: &Site, name: &str, names: &[&str]) -> String {
+pub fn certify(site: &Site, name: &str, names: &[&str]) -> String {
     site.write_beside(&format!("{name}.pem"), Identity::self_signed_pem(names).unwrap())
 }
 

@@ -31,8 +31,6 @@ use super::upload::{self, Upload};
 use crate::base::failure::Failure;
 use crate::daemon::log::errors;
 
-/// How often a file is opened for one request, if it keeps changing before its first byte is sent.
-const ATTEMPTS: u8 = 3;
 const UNKNOWN_METHOD: &str = "the method is not one that a file server has";
 
 /// Who takes over a request that the handler does not answer itself.
