@@ -22,6 +22,7 @@ RACES = {
     "https": "https.py --rounds 3 --seconds 0.6",
     "http2": "http2.py --rounds 5 --seconds 0.15 --workloads 1k 16k 1m 16k-tls 1m-tls",
     "relay": "relay.py --rounds 7 --seconds 0.2 --workloads 1k 64k 1m stream",
+    "gateway": "gateway.py --rounds 7 --seconds 0.2 --workloads 1k 64k 1m 1k-h2-tls",
     "copy": "local_copy.py --rounds 5 --files 30000 --file-systems tmpfs --caches hot"
     " --tools pagepass cp cpz --workloads small overwrite",
     "remote-copy": "remote_copy.py --rounds 1 --mebibytes 1024 --file-system tmpfs"

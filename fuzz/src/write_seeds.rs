@@ -16,6 +16,8 @@ fn main() -> io::Result<()> {
         ("hpack", hpack::seeds()),
         ("proxy", proxy::seeds()),
         ("hello", hello::seeds()),
+        ("response", response::seeds()),
+        ("http2_client", http2_client::seeds()),
     ] {
         fs::create_dir_all(format!("corpus/{target}"))?;
         for (number, seed) in seeds.iter().enumerate() {

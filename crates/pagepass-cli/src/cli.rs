@@ -34,10 +34,11 @@ impl Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Serve a directory over HTTP
+    /// Serve directories over HTTP, and pass requests on to applications
     #[command(after_help = "Examples:
   pagepass serve               # this directory, at http://127.0.0.1:8080/
   pagepass serve dist --listen :80 --spa --compress
+  pagepass serve dist --spa --proxy /api=http://127.0.0.1:3000
   pagepass serve files --listen 8081 --upload --token-file token
   pagepass serve site --acme example.com --listen-http :80
   pagepass serve --config pagepass.toml --check
@@ -47,7 +48,7 @@ SIGHUP reloads the settings, SIGUSR1 reopens the log, and SIGTERM drains.")]
 
     /// Relay, balance and mirror TCP connections
     #[command(after_help = "Examples:
-  pagepass relay --listen :5432 --to db1:5432 --backup db2:5432 --health tcp
+  pagepass relay --listen :5432 --to db1:5432 db2:5432 --health postgres
   pagepass relay --listen :6379 --to 6380 --mirror staging:6379 --capture redis.pcapng
   pagepass relay --config pagepass.toml --check
 

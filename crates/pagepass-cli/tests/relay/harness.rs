@@ -173,7 +173,7 @@ fn echo(mut stream: TcpStream) {
     {}
 }
 
-fn bound(address: SocketAddr) -> OwnedFd {
+pub fn bound(address: SocketAddr) -> OwnedFd {
     let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
     let flags = rustix::net::SocketFlags::CLOEXEC;
     let socket = rustix::net::socket_with(family, SocketType::STREAM, flags, None).unwrap();

@@ -30,6 +30,9 @@ pub struct Connection {
     phase: Phase,
     /// Done only once it has to wait: a connection with one small request never does.
     registered: bool,
+    /// Bytes wait for the second half of the turn. No more are read until then, or a splice from
+    /// the socket could overtake them.
+    has_read: bool,
     /// An upstream's event has put it in the worker's list for this turn.
     pub is_listed: bool,
     _slot: Option<ClientSlot>,
@@ -52,6 +55,7 @@ impl Connection {
             input: Vec::new(),
             phase: Phase::Arriving,
             registered: false,
+            has_read: false,
             is_listed: false,
             _slot: None,
         }
@@ -62,14 +66,18 @@ impl Connection {
         if self.phase == Phase::Arriving {
             self.arrive(context)?;
         }
-        match self.appetite().min(buffer.len()) {
-            0 => Ok(0),
-            len => self.client.read(&mut buffer[..len]).inspect_err(|error| self.report(error)),
+        let len = self.appetite().min(buffer.len());
+        if len == 0 || self.has_read {
+            return Ok(0);
         }
+        let count = self.client.read(&mut buffer[..len]).inspect_err(|error| self.report(error))?;
+        self.has_read = count > 0;
+        Ok(count)
     }
 
     /// The second half, with the bytes that the first read. False if the connection has ended.
     pub fn drive(&mut self, fresh: &[u8], context: &mut Context<'_>) -> io::Result<bool> {
+        self.has_read = false;
         if self.phase == Phase::Open {
             match self.drive_protocol(fresh, context)? {
                 Next::Stay => {}

@@ -23,7 +23,7 @@ fn asking(server: &Server) -> Client {
 
 /// The status, and the body if it looks whole.
 fn outcome(mut client: Client) -> (u16, Option<Vec<u8>>) {
-    let head = client.head();
+    let head = std::iter::repeat_with(|| client.head()).find(|head| head.status >= 200).unwrap();
     let mut wire = Vec::new();
     let _ = client.0.read_to_end(&mut wire);
     let Some(len) = head.field("content-length") else {

@@ -7,9 +7,11 @@ pub mod hello;
 pub mod hpack;
 pub mod http1;
 pub mod http2;
+pub mod http2_client;
 pub mod path;
 pub mod proxy;
 pub mod range;
+pub mod response;
 
 /// Some lengths at which to cut an input of `len` bytes: all of them if it is short.
 fn cuts(len: usize) -> impl Iterator<Item = usize> {

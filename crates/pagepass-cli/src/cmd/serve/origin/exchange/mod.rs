@@ -69,11 +69,13 @@ struct Failed {
     fault: Fault,
     /// The backend is known not to have acted on the request.
     is_unseen: bool,
+    /// It has declined in good order, as it does when it replaces a connection.
+    is_orderly: bool,
 }
 
 impl From<Fault> for Failed {
     fn from(fault: Fault) -> Self {
-        Self { fault, is_unseen: false }
+        Self { fault, is_unseen: false, is_orderly: false }
     }
 }
 
@@ -139,7 +141,7 @@ impl Exchange {
         field: &mut impl FnMut(&[u8], &[u8]),
     ) -> Result<Option<Head>, Failed> {
         if self.connected.is_none() {
-            let unseen = |fault| Failed { fault, is_unseen: true };
+            let unseen = |fault| Failed { fault, is_unseen: true, is_orderly: false };
             if !self.connect(host).map_err(unseen)? {
                 return Ok(None);
             }
@@ -278,7 +280,8 @@ impl Exchange {
             return Err(failed.fault);
         }
         // A connection that the backend closed while it was idle says nothing about the backend.
-        if let Some(backend) = self.backend.as_ref().filter(|_| connection.rested.is_none()) {
+        let is_at_fault = connection.rested.is_none() && !failed.is_orderly;
+        if let Some(backend) = self.backend.as_ref().filter(|_| is_at_fault) {
             if self.origin.0.upstream.balancer.backends().nth(1).is_some() {
                 self.report(&failed.fault, |_| {});
             }

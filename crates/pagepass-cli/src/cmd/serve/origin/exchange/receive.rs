@@ -383,5 +383,6 @@ fn failed(error: Error) -> Failed {
         Error::Malformed => malformed("it breaks the rules of HTTP/2 for fields or lengths"),
         Error::Violation(why) => Fault::broken(format_args!("it does not speak HTTP/2: {why}")),
     };
-    Failed { fault, is_unseen: error == Error::Refused }
+    let is_refused = error == Error::Refused;
+    Failed { fault, is_unseen: is_refused, is_orderly: is_refused }
 }
