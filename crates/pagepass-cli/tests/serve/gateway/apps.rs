@@ -89,6 +89,7 @@ fn forward_auth_decides_for_files_uploads_and_upstreams() {
         assert_eq!(reply.outcome(), (302, &b"auth"[..]));
         assert_eq!(reply.field("location").unwrap(), format!("/login?{judged}"));
     }
+    assert_eq!(client.ask("HEAD", "/F", &[], b"").status, 302);
     assert_eq!(client.get("/open/a").body, b"open");
     assert_eq!(client.ask("GET", "/F", &["Cookie: good"], b"").body, F);
     server.daemon.line("- ann [");

@@ -15,7 +15,7 @@ use crate::cmd::serve::context::Context;
 use crate::cmd::serve::downstream::{Downstream, Next, Wait};
 use crate::cmd::serve::gateway::{Call, Step, Tunnel};
 use crate::cmd::serve::handler::Forward;
-use crate::cmd::serve::origin::{BULK, BodyLength, Head, Spliced, fill_pipe};
+use crate::cmd::serve::origin::{BULK, BodyLength, FRAMING_READ, Head, Spliced, fill_pipe};
 use crate::cmd::serve::response::Response;
 use crate::cmd::serve::upload::BodyReader;
 
@@ -23,8 +23,6 @@ use crate::cmd::serve::upload::BodyReader;
 const QUEUED: u64 = 256 << 10;
 /// Fills of the backlog in one turn.
 const ROUNDS: usize = 4;
-/// After a long chunk, what is read to find the next one's size.
-const FRAMING_READ: usize = 32;
 /// A client that has stopped sending may have left, or may be waiting. Its upstream gets this long.
 const BENEFIT_OF_DOUBT: Duration = Duration::from_secs(1);
 
@@ -39,6 +37,8 @@ pub struct Forwarded {
     must_read: bool,
     /// The response's head is queued.
     has_head: bool,
+    /// The client gets a body. After HEAD it does not, even where `forward-auth` has sent one.
+    has_body: bool,
     /// The client has no room for what has arrived of the response.
     is_held: bool,
     chunks: Option<Encoder>,
@@ -61,8 +61,18 @@ impl Forwarded {
             // Until its end has come, what is left is too much to pass over.
             exchange.body = Some(Box::new(BodyReader::new(Framing::Length(u64::MAX))));
         }
-        let (is_bulk, must_read, has_head, is_held) = Default::default();
-        Box::new(Self { exchange, call, body, is_bulk, must_read, has_head, is_held, chunks: None })
+        let (is_bulk, must_read, has_head, has_body, is_held) = Default::default();
+        Box::new(Self {
+            exchange,
+            call,
+            body,
+            is_bulk,
+            must_read,
+            has_head,
+            has_body,
+            is_held,
+            chunks: None,
+        })
     }
 
     /// How many bytes the connection should read for it.
@@ -212,10 +222,12 @@ impl Http1 {
                 step => return self.leave_call(step, client, context).map(|()| true),
             }
         }
-        if forwarded.has_head {
+        if forwarded.has_body {
             forwarded.pass_body(client, context)?;
         }
-        let Some(end) = forwarded.call.exchange.end().filter(|_| forwarded.has_head) else {
+        let end =
+            if forwarded.has_body { forwarded.call.exchange.end() } else { Some(Ok(&[][..])) };
+        let Some(end) = end.filter(|_| forwarded.has_head) else {
             let wants_more = forwarded.body.is_some() && forwarded.call.exchange.wants_body();
             if wants_more && client.readable && forwarded.appetite() == 0 {
                 context.reactor.again(client.token);
@@ -304,7 +316,7 @@ impl Forwarded {
         let len = len.or((!head.status.has_content()).then_some(0));
         let queue = client.queue(context);
         queue.push_with(|out| render_head(&context.local.response, len, b"", exchange, out));
-        self.has_head = true;
+        (self.has_head, self.has_body) = (true, has_body);
         client.sent + client.queued()
     }
 }

@@ -1,17 +1,16 @@
 //! HTTP/1 on one connection: requests in, responses out in the same order.
 
+mod exchange;
 mod forward;
 mod pending_log;
 
-use std::io::{self, Write};
+use std::io;
 use std::time::{Duration, Instant};
 
 use pagepass_http::http1::{self, Framing, Head, Refusal};
-use pagepass_http::{Method, Status, Version, field};
+use pagepass_http::{Method, Status, Version};
 use rustix::io::ioctl_fionread;
 
-use super::access_log::Note;
-use super::body::Queue;
 use super::context::{Context, Done};
 use super::deferred::{Answer, answer};
 use super::downstream::{Downstream, Next, Wait};
@@ -19,6 +18,7 @@ use super::gateway::Tunnel;
 use super::response::Response;
 use super::stream::{Stream, report_cut};
 use super::upload::{BodyReader, Receiver};
+use exchange::{Exchange, SKIP_UP_TO, push_part, render_head};
 use forward::Forwarded;
 use pending_log::PendingLog;
 
@@ -26,8 +26,6 @@ use pending_log::PendingLog;
 const BATCH: usize = 64;
 /// A batch also ends at this many queued bytes.
 const BATCH_BYTES: u64 = 256 << 10;
-/// An unwanted request body up to this size is skipped to keep the connection; a longer one ends it.
-const SKIP_UP_TO: u64 = 64 << 10;
 /// When a client has said that it sends no more and has got no more than this, the socket is simply
 /// closed. That saves a shutdown, a wake-up and a read on each short connection.
 const CLOSE_AT_ONCE_UP_TO: u64 = 64 << 10;
@@ -69,19 +67,6 @@ enum State {
     Tunnel(Box<Tunnel>),
     /// The last response is queued.
     Ending(Next),
-}
-
-/// What must be remembered of a request to answer it.
-struct Exchange {
-    version: Version,
-    is_head: bool,
-    keep_alive: bool,
-    expects_continue: bool,
-    /// Its response does not say how long it is.
-    is_open_ended: bool,
-    /// The part of its body that has not been read; `None` if there is none.
-    body: Option<Box<BodyReader>>,
-    note: Option<Note>,
 }
 
 impl Http1 {
@@ -135,7 +120,10 @@ impl Http1 {
             {
                 return Ok(Next::Linger);
             }
-            State::Ending(next) => return Ok(*next),
+            State::Ending(next) => {
+                client.wait_for(Wait::Linger, context.now());
+                return Ok(*next);
+            }
             State::Ready if self.backlog => {
                 context.reactor.again(client.token);
                 Wait::Job
@@ -441,25 +429,6 @@ impl Http1 {
 }
 
 impl Exchange {
-    /// Its body will not be finished. Where only a close ends the body, a reset must say so.
-    fn break_off(&self, client: &Downstream) {
-        if self.ends_with_close() {
-            client.reset_on_close();
-        }
-    }
-
-    fn ends_with_close(&self) -> bool {
-        self.is_open_ended && self.version == Version::Http10
-    }
-
-    /// Decides whether another request may follow, as the response's head must say.
-    fn settle_keep_alive(&mut self, is_draining: bool) {
-        // After a refusal instead of `100 Continue`, nobody knows whether the body will come.
-        let skippable = |body: &BodyReader| body.at_least() <= SKIP_UP_TO && !self.expects_continue;
-        let is_clear = self.body.as_deref().is_none_or(skippable);
-        self.keep_alive &= is_clear && !is_draining && !self.ends_with_close();
-    }
-
     /// The state once its response is queued.
     fn afterwards(self) -> State {
         match self.body {
@@ -467,49 +436,5 @@ impl Exchange {
             Some(body) => State::Skipping(body),
             None => State::Ready,
         }
-    }
-}
-
-fn render_head(
-    response: &Response,
-    len: Option<u64>,
-    date: &[u8],
-    exchange: &Exchange,
-    out: &mut Vec<u8>,
-) {
-    response.status.push_line(out);
-    out.extend_from_slice(date);
-    if let Some(fields) = &response.fields {
-        out.extend_from_slice(&fields.text);
-    }
-    out.extend_from_slice(&response.extra);
-    match len {
-        Some(len) if response.status.has_content() => {
-            field::push_number(out, "Content-Length", len)
-        }
-        None if exchange.version == Version::Http11 => {
-            field::push(out, "Transfer-Encoding", "chunked")
-        }
-        _ => {}
-    }
-    if !exchange.keep_alive {
-        field::push(out, "Connection", "close");
-    } else if exchange.version == Version::Http10 {
-        field::push(out, "Connection", "keep-alive");
-    }
-    out.extend_from_slice(b"\r\n");
-}
-
-fn push_part(part: &mut Queue, is_last: bool, is_chunked: bool, queue: &mut Queue) {
-    if !is_chunked {
-        return part.move_to(queue, u64::MAX);
-    }
-    if !part.is_empty() {
-        queue.push_with(|out| drop(write!(out, "{:x}\r\n", part.len())));
-        part.move_to(queue, u64::MAX);
-        queue.push_bytes(b"\r\n");
-    }
-    if is_last {
-        queue.push_bytes(b"0\r\n\r\n");
     }
 }

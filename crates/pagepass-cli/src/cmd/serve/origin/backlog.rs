@@ -15,6 +15,8 @@ use crate::daemon::reactor::Token;
 
 /// From this many bytes on, a run of data is worth a pipe, as in the library's pump.
 pub const BULK: u64 = 16 << 10;
+/// After a long chunk, what is read to find the next one's size. What it holds of the data is copied.
+pub const FRAMING_READ: usize = 32;
 /// No more is read while this much waits in memory. One read may add as much again.
 const ROOM: u64 = 128 << 10;
 

@@ -19,7 +19,7 @@ use std::time::Duration;
 
 use pagepass_http::Status;
 
-pub use self::backlog::{BULK, Backlog, Spliced, fill_pipe};
+pub use self::backlog::{BULK, Backlog, FRAMING_READ, Spliced, fill_pipe};
 pub use self::exchange::{Exchange, Head, Upgraded};
 pub use self::pool::{LANE, Pool};
 pub use self::spool::{SpoolSettings, spooled_bytes};

@@ -94,7 +94,9 @@ impl Pool {
         loop {
             let mut connection = idle.pop()?;
             let is_recent = connection.rested.is_some_and(|at| now - at < RECENT);
-            if may_repeat || (is_recent && connection.is_reusable(true)) {
+            // HTTP/2 announces its close, and says which request it has not seen.
+            let is_safe = is_recent || connection.http2.is_some();
+            if may_repeat || (is_safe && connection.is_reusable(true)) {
                 connection.slot.owner.set(Some(owner));
                 return Some(connection);
             }

@@ -1,6 +1,7 @@
 //! One request and its response: finding a connection, trying again where that is safe, and the
 //! clock. The request leaves in `send`, and the response arrives in `receive`.
 
+mod parse;
 mod receive;
 mod send;
 
@@ -13,8 +14,8 @@ use std::time::{Duration, Instant};
 use pagepass_http::http2::client::Client;
 use pagepass_http::{Status, field};
 
-pub use self::receive::Head;
-use self::receive::Receiving;
+pub use self::parse::Head;
+use self::parse::Receiving;
 use self::send::Sending;
 use super::connection::{Connection, Slot};
 use super::{Fault, Host, Origin, Request};
