@@ -216,6 +216,8 @@ EVERYONE = ["pagepass", *PEERS]
 LOGGED = f"pagepass --access-log {WORK}/access.log"
 RACES = {name: Race(partial(loads, load), "us CPU", EVERYONE) for name, load in WORKLOADS.items()}
 RACES |= {
+    # lighttpd starts to answer with errors when it is asked for this many files this quickly.
+    "200k-files": RACES["200k-files"]._replace(entrants=[n for n in EVERYONE if n != "lighttpd"]),
     "200k-cold": Race(partial(loads, WORKLOADS["200k-files"], is_cold=True), "us CPU", EVERYONE),
     "log": Race(partial(loads, WORKLOADS["4k"]), "us CPU", [LOGGED, "pagepass"]),
     "mix": Race(partial(runs, mix), "us p99", EVERYONE),

@@ -5,12 +5,10 @@ use std::os::fd::BorrowedFd;
 
 use rustix::fs::{self, AtFlags, OFlags, StatxFlags};
 
-use crate::sys::file::prefer_huge_pages;
+use crate::sys::file::{HUGE_PAGE, prefer_huge_pages};
 
 /// Of the offsets, lengths and addresses of direct I/O, and of the holes that are made from zeros.
 pub const ALIGNMENT: usize = 4096;
-/// With huge pages behind it, a direct request is a few large segments, not hundreds of small ones.
-const HUGE_PAGE: usize = 2 << 20;
 
 /// Turns on `O_DIRECT`, and returns whether that worked.
 pub fn enable(fd: BorrowedFd<'_>) -> bool {
@@ -22,7 +20,8 @@ pub fn enable(fd: BorrowedFd<'_>) -> bool {
         && fs::fcntl_setfl(fd, OFlags::DIRECT).is_ok()
 }
 
-/// Memory that is aligned for direct I/O.
+/// Memory that is aligned for direct I/O. With huge pages behind it, a request is a few large
+/// segments, not hundreds of small ones.
 pub struct Aligned {
     memory: Vec<u8>,
     start: usize,

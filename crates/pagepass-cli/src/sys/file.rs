@@ -2,6 +2,13 @@
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd, OwnedFd};
+use std::ptr::null_mut;
+
+use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
+
+pub const HUGE_PAGE: usize = 2 << 20;
+/// From Linux 6.1. musl's bindings lack it.
+const MADV_COLLAPSE: libc::c_int = 25;
 
 /// Closes `fd` and says how that went: NFS and FUSE report failed writes only here.
 pub fn close(fd: OwnedFd) -> io::Result<()> {
@@ -29,6 +36,24 @@ fn sync_range(fd: BorrowedFd<'_>, offset: u64, len: u64, flags: u32) -> io::Resu
 pub fn prefer_huge_pages(memory: &mut [u8]) {
     // SAFETY: the range is ours, and this advice does not change its contents.
     unsafe { libc::madvise(memory.as_mut_ptr().cast(), memory.len(), libc::MADV_HUGEPAGE) };
+}
+
+/// Moves a file in memory, whose `len` is whole huge pages, into such pages. It is only advice.
+pub fn move_to_huge_pages(file: BorrowedFd<'_>, len: usize) {
+    let (room, fixed) = (len + HUGE_PAGE, MapFlags::SHARED | MapFlags::FIXED);
+    // SAFETY: the kernel picks the room's address, and the file's aligned mapping replaces only a
+    // part of that room. No reference to either is made.
+    unsafe {
+        let Ok(base) = mmap_anonymous(null_mut(), room, ProtFlags::empty(), MapFlags::PRIVATE)
+        else {
+            return;
+        };
+        let aligned = base.map_addr(|address| address.next_multiple_of(HUGE_PAGE));
+        if mmap(aligned, len, ProtFlags::READ, fixed, file, 0).is_ok() {
+            libc::madvise(aligned, len, MADV_COLLAPSE);
+        }
+        let _ = munmap(base, room);
+    }
 }
 
 fn check(result: libc::c_int) -> io::Result<()> {

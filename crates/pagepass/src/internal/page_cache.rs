@@ -11,10 +11,14 @@ use rustix::fs::{Advice, fadvise};
 use rustix::io::{Errno, ReadWriteFlags, pread, preadv2, retry_on_intr};
 
 use crate::sys::cachestat::cached_pages;
+use crate::sys::map::Window;
 
 /// Where pages cannot be counted, one byte in this many is tried. Read-ahead brings pages in runs
 /// of at least this size.
 const STRIDE: u64 = 128 << 10;
+/// A range of this size is loaded in huge pages, which sendfile later sends for less CPU time than
+/// the small pages of `FADV_WILLNEED`.
+const HUGE_PAGE: u64 = 2 << 20;
 
 /// Whether reading the range would find it in memory. Never blocks; `None` if the kernel will not
 /// say. The answer is a forecast: pages can be evicted at any time.
@@ -59,11 +63,23 @@ pub fn is_clean(file: impl AsFd) -> bool {
 /// Brings the range into the page cache without copying it out. Blocks until it is there.
 /// A range past the end of the file is no error.
 pub fn load(file: impl AsFd, offset: u64, len: u64) -> io::Result<()> {
+    load_ahead(file, offset, len, 0)
+}
+
+/// As [`load`], and starts to read some of the `ahead` bytes that follow.
+pub fn load_ahead(file: impl AsFd, offset: u64, len: u64, ahead: u64) -> io::Result<()> {
     let file = file.as_fd();
     let end = offset.saturating_add(len);
+    let mut ahead = NonZeroU64::new(ahead.min(32 * STRIDE));
     // One WILLNEED reads at most a device's largest request, so ask in steps, several ahead.
     for start in (offset..end).step_by(32 * STRIDE as usize) {
         let last = end.min(start.saturating_add(32 * STRIDE)) - 1;
+        let len = last + 1 - start;
+        // It fails before Linux 5.14, past the end of the file, and at a page that cannot be read.
+        if len >= HUGE_PAGE && Window::load(file, start, len as usize).is_ok() {
+            ahead = None;
+            continue;
+        }
         for at in (start..=last).step_by(4 * STRIDE as usize) {
             let len = NonZeroU64::new((last + 1 - at).min(4 * STRIDE));
             // Only advice: the reads below fetch whatever it left out.
@@ -74,6 +90,9 @@ pub fn load(file: impl AsFd, offset: u64, len: u64) -> io::Result<()> {
                 return Ok(());
             }
         }
+    }
+    if ahead.is_some() {
+        let _ = fadvise(file, end, ahead, Advice::WillNeed);
     }
     Ok(())
 }

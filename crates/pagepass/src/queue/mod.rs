@@ -196,6 +196,12 @@ impl<M: AsRef<[u8]>, F: QueuedFile> SendQueue<M, F> {
         }
     }
 
+    /// What is waiting, if that is some bytes that were copied in and nothing else.
+    pub fn as_bytes(&self) -> Option<&[u8]> {
+        let bytes = &self.copied[self.copied_start..];
+        (self.len > 0 && self.len == bytes.len() as u64).then_some(bytes)
+    }
+
     /// The file, offset and length of the range at the front, if a file range is at the front.
     pub fn front_file(&self) -> Option<(&F, u64, u64)> {
         match self.pieces.front()? {

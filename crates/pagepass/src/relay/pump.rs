@@ -17,6 +17,9 @@ const BULK: usize = 16 << 10;
 /// Small reads in a row after which a stream stops counting as bulk. The tail of a large message
 /// is often small, so one is not enough.
 const SMALL_READS: u8 = 4;
+/// Less than this of a budget is not used after a larger read. It would cost two calls and a packet
+/// of its own, which was a sixth of the CPU time of a bulk stream.
+const SLIVER: u64 = 64 << 10;
 
 /// Moves a stream one way between any two descriptors, by `splice` where that pays and by read
 /// and write elsewhere.
@@ -247,6 +250,9 @@ impl Pump {
                 Filled::End => return Ok(Stop::Done),
             };
             budget -= len as u64;
+            if budget < SLIVER.min(len as u64) && self.remaining.is_none_or(|left| left > budget) {
+                budget = 0;
+            }
         }
     }
 

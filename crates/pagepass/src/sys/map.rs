@@ -20,16 +20,33 @@ pub(crate) struct Window {
 
 impl Window {
     pub(crate) fn map(file: BorrowedFd<'_>, offset: u64, len: usize) -> Result<Self> {
+        let window = Self::unread(file, offset, len)?;
+        // One call instead of a fault for every few pages; a failure shows again in `write`. Not
+        // MAP_POPULATE: on a page that the disk cannot read, Linux 7.3 retries that for ever.
+        let _ = window.advise(Advice::LinuxPopulateRead);
+        Ok(window)
+    }
+
+    /// Reads a range into the page cache in huge pages, where the file system has them, and starts
+    /// to read the next one.
+    pub(crate) fn load(file: BorrowedFd<'_>, offset: u64, len: usize) -> Result<()> {
+        let window = Self::unread(file, offset, len)?;
+        window.advise(Advice::LinuxHugepage)?;
+        window.advise(Advice::LinuxPopulateRead)
+    }
+
+    fn unread(file: BorrowedFd<'_>, offset: u64, len: usize) -> Result<Self> {
         let lead = (offset % rustix::param::page_size() as u64) as usize;
         let (flags, start) = (MapFlags::SHARED, offset - lead as u64);
         // SAFETY: the kernel picks the address, so no existing mapping is replaced.
         let base =
             unsafe { mmap(std::ptr::null_mut(), lead + len, ProtFlags::READ, flags, file, start)? };
-        // One call instead of a fault for every few pages; a failure shows again in `write`. Not
-        // MAP_POPULATE: on a page that the disk cannot read, Linux 7.3 retries that for ever.
-        // SAFETY: the range is the new mapping, and populating changes none of its bytes.
-        let _ = unsafe { madvise(base, lead + len, Advice::LinuxPopulateRead) };
         Ok(Self { base, lead, len })
+    }
+
+    fn advise(&self, advice: Advice) -> Result<()> {
+        // SAFETY: the range is this mapping, whose bytes are never referred to.
+        unsafe { madvise(self.base, self.lead + self.len, advice) }
     }
 
     /// Writes the window from its byte `from` on, at the sink's own position.

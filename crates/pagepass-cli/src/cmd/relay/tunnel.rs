@@ -22,8 +22,6 @@ use crate::daemon::reactor::Token;
 use crate::daemon::socket::{self, Socket};
 use crate::daemon::upstream::Connected;
 
-/// Read from one peer per turn: a pipeful, so a bulk stream holds a small message up only briefly.
-const BUDGET: u64 = 256 << 10;
 /// No event says that a send queue has emptied, so a pending reset looks, less and less often.
 const FIRST_LOOK: Duration = Duration::from_millis(1);
 const RAREST_LOOK: Duration = Duration::from_millis(200);
@@ -138,6 +136,12 @@ impl Tunnel {
                 (0..2).for_each(|method| counters[method].add(after[method] - before[method]));
             }
         }
+        // A connection that has only asked so far may yet get a large reply.
+        if self.pumps[End::Backend].moved() > 0
+            && self.pumps.iter().all(|pump| pump.method() == Method::ReadWrite)
+        {
+            turn.reactor.note_small_message();
+        }
         let errors = [client.error, self.upstream.socket.error];
         if let Some(failed) = End::BOTH.into_iter().find(|&end| errors[end].is_some()) {
             has_more |= self.wind_down(failed, client, turn)?;
@@ -160,8 +164,9 @@ impl Tunnel {
             return false;
         }
         pump.trust_short_reads(!source.stops_short);
+        let budget = turn.reactor.budget();
         let tap = |chunk: &mut Chunk<'_>| self.taps.show(from, chunk, turn);
-        match pump.run_tapped(&*source, &*sink, BUDGET, tap).map(|progress| progress.stop) {
+        match pump.run_tapped(&*source, &*sink, budget, tap).map(|progress| progress.stop) {
             Ok(Stop::BudgetSpent) => return true,
             Ok(Stop::SourceEmpty) => source.readable = false,
             Ok(Stop::SinkFull) => sink.writable = false,

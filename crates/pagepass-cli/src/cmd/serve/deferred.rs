@@ -1,5 +1,6 @@
 //! Answering a request on its loop, or if that would wait, on its way through the other lanes.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -12,7 +13,7 @@ use super::admission::{Presence, Waiter, logins};
 use super::clients;
 use super::context::{Context, Done, Pools, Reply};
 use super::downstream::Downstream;
-use super::files::Files;
+use super::files::{Cold, Files};
 use super::halt::{Lane, WouldBlock};
 use super::handler::{self, Requester, Scratch};
 use super::response::Response;
@@ -28,7 +29,16 @@ const OVERHEAD: usize = 1 << 10;
 /// request has had to wait this long.
 const BENEFIT_OF_DOUBT: Duration = Duration::from_secs(1);
 
+/// The most requests that one thread loads files for. Their opens wait for the disk one by one.
+const BATCH: usize = 16;
+
 static BYTES: AtomicUsize = AtomicUsize::new(0);
+
+thread_local! {
+    /// This turn's requests for [`Lane::Batch`].
+    #[allow(clippy::vec_box, reason = "they come and go boxed")]
+    static GATHERED: RefCell<Vec<Box<Deferred>>> = const { RefCell::new(Vec::new()) };
+}
 
 /// Whether [`answer`] could answer at once.
 #[derive(PartialEq, Eq)]
@@ -70,6 +80,19 @@ pub fn answer(
             (Answer::Later, note)
         }
     }
+}
+
+/// Sends off the requests that this loop has gathered. Call it before the loop waits.
+pub fn send_batch() {
+    let mut batch = GATHERED.take();
+    let Some(pool) = batch.first().map(|first| first.pools.disk.clone()) else { return };
+    pool.run(move || {
+        for step in [Cold::start, Cold::finish] {
+            let wanted = batch.iter_mut().filter(|deferred| !deferred.is_abandoned());
+            wanted.filter_map(|deferred| deferred.requester.cold.as_deref_mut()).for_each(step);
+        }
+        batch.into_iter().for_each(|deferred| deferred.run(Lane::Batch));
+    });
 }
 
 struct Deferred {
@@ -134,6 +157,12 @@ impl Deferred {
     fn join(mut self: Box<Self>, lane: Lane) {
         self.since = Instant::now();
         match lane {
+            Lane::Batch => {
+                GATHERED.with_borrow_mut(|batch| batch.push(self));
+                if GATHERED.with_borrow(Vec::len) == BATCH {
+                    send_batch();
+                }
+            }
             Lane::Login => logins::wait(self.requester.client, self),
             Lane::Disk => self.pools.disk.clone().run(move || self.run(lane)),
             Lane::Compute => self.pools.compute.clone().run(move || self.run(lane)),

@@ -19,9 +19,6 @@ use crate::base::rate::Limiter;
 use crate::daemon::reactor::{Readiness, Token};
 use crate::sys::socket::{set_option, unacknowledged};
 
-/// The bytes that one connection may send in one turn. Larger saves little CPU, and each turn of a
-/// large download is added to the latency of the small requests beside it.
-const BUDGET: u64 = 256 << 10;
 /// A queue this long is sent corked, in full segments only, which spares both ends the short
 /// segment and its acknowledgement at the end of each call: 5 to 7% of the server's CPU time, and
 /// 10 to 20% of the machine's.
@@ -239,8 +236,12 @@ impl Downstream {
         };
         if !paused && self.writable && !self.is_flushed() && !self.is_orphaned {
             self.pause = Pause::None;
-            match self.limiter.as_ref().map_or(Ok(BUDGET), |limiter| limiter.allowance(now)) {
-                Ok(allowed) => self.send(allowed.min(BUDGET), way, context)?,
+            if self.wait != Wait::Progress && self.queued() < CORK_FROM {
+                context.reactor.note_small_message();
+            }
+            let budget = context.reactor.budget();
+            match self.limiter.as_ref().map_or(Ok(budget), |limiter| limiter.allowance(now)) {
+                Ok(allowed) => self.send(allowed.min(budget), way, context)?,
                 Err(when) => self.pause_until(when, context),
             }
         }

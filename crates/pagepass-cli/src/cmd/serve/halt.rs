@@ -5,6 +5,8 @@ use pagepass_http::Status;
 /// Where the handler runs when it cannot on a loop. Each lane may do what those before it may.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Lane {
+    /// With other requests for files that are not in memory. Only that file may be waited for.
+    Batch,
     /// A turn to have a secret checked. It may do nothing else.
     Login,
     /// One of many threads that mostly wait for disks.

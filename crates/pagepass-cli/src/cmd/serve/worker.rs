@@ -12,6 +12,7 @@ use std::time::Duration;
 use super::body::sweep_snapshots;
 use super::connection::{Connection, DRAIN_GRACE};
 use super::context::{Context, Local, Message, Reactor};
+use super::deferred;
 use super::downstream::Downstream;
 use super::http2;
 use super::transport::{Security, Transport};
@@ -143,6 +144,7 @@ impl Service for Worker {
             self.drive(reactor, self.continuing[index], 0..0);
         }
         self.continuing.clear();
+        deferred::send_batch();
     }
 
     fn message(&mut self, reactor: &mut Reactor, message: Message) {

@@ -31,6 +31,12 @@ pub use workers::{Workers, raise_descriptor_limit};
 
 /// The token of the mailbox. The loop's own tokens have the top bit set.
 const MAILBOX: u64 = 1 << 63;
+/// The bytes that one connection may move in a turn. Each such turn adds to the latency of the
+/// small messages beside it, but with none around, longer ones save 5% of the CPU time.
+const SHORT_TURN: u64 = 256 << 10;
+const LONG_TURN: u64 = 1 << 20;
+/// How long after a small message the turns stay short.
+const WARINESS: Duration = Duration::from_secs(1);
 
 pub type ReactorOf<S> = Reactor<<S as Service>::Message, <S as Service>::Tag>;
 /// Wakes one token of one worker, from any thread.
@@ -111,6 +117,7 @@ pub struct Reactor<M, T> {
     timers: BinaryHeap<Reverse<(Instant, Token)>>,
     tick: Duration,
     next_tick: Instant,
+    short_turns_until: Instant,
     index: usize,
     states: Arc<[WorkerState<M, T>]>,
 }
@@ -119,6 +126,16 @@ impl<M: Send + 'static, T: Send + 'static> Reactor<M, T> {
     /// When this turn began.
     pub fn now(&self) -> Instant {
         self.now
+    }
+
+    /// The bytes that one connection may move before the others have their turn.
+    pub fn budget(&self) -> u64 {
+        if self.now < self.short_turns_until { SHORT_TURN } else { LONG_TURN }
+    }
+
+    /// Says that this loop carries small messages, which long turns would hold up.
+    pub fn note_small_message(&mut self) {
+        self.short_turns_until = self.now + WARINESS;
     }
 
     /// This worker's number, from 0.

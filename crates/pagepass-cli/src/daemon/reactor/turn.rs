@@ -36,8 +36,17 @@ impl<S: Service> Loop<S> {
         epoll::add(&epoll, eventfd, EventData::new_u64(MAILBOX), EventFlags::IN | EventFlags::ET)?;
         let (now, tick) = (Instant::now(), Duration::from_secs(1));
         let (again, timers) = (Vec::new(), BinaryHeap::new());
-        let mut reactor =
-            Reactor { epoll, now, again, timers, tick, next_tick: now + tick, index, states };
+        let mut reactor = Reactor {
+            epoll,
+            now,
+            again,
+            timers,
+            tick,
+            next_tick: now + tick,
+            short_turns_until: now,
+            index,
+            states,
+        };
         let service = build(&mut reactor)?;
         Ok(Self { reactor, service, acceptor: Acceptor::new(), commands: Vec::new() })
     }

@@ -109,11 +109,22 @@ impl Body {
         match self {
             Self::Empty => {}
             Self::Memory(bytes, range) => enqueue_memory(queue, &bytes, range),
-            Self::File(file, offset, len) => queue.push_file(file, offset, len),
+            Self::File(file, offset, len) => enqueue_file(queue, file, offset, len),
             Self::Pieces(mut pieces) => pieces.move_to(queue, u64::MAX),
             Self::Stream(producer) => return Some(producer),
         }
         None
+    }
+}
+
+fn enqueue_file(queue: &mut Queue, file: Arc<OpenFile>, offset: u64, len: u64) {
+    match queue.as_bytes().filter(|_| len == file.size()).and_then(|head| file.behind(head)) {
+        Some(both) => {
+            let len = both.size();
+            queue.clear();
+            queue.push_file(both, 0, len);
+        }
+        None => queue.push_file(file, offset, len),
     }
 }
 

@@ -8,15 +8,18 @@ use std::hash::BuildHasher;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::fast::RandomState;
+use pagepass_http::coding::Coding;
 use quick_cache::unsync::DefaultLifecycle;
 use quick_cache::{Equivalent, Weighter};
 use rustix::io::{Errno, Result};
 
+use super::cold::Cold;
 use super::document::{Freshness, Node, is_absence, status_of, with_suffix};
-use super::siblings::Surveys;
+use super::siblings::{Surveys, directory_of};
 use super::watch::{Fact, Trail, Watcher};
 use crate::cmd::serve::body::Content;
 use crate::cmd::serve::halt::{Lane, WouldBlock};
@@ -32,7 +35,8 @@ const WARM: Duration = Duration::from_secs(5);
 /// Unused for this long, an open file is closed, so that its disk can be unmounted.
 const IDLE: Duration = Duration::from_secs(30);
 /// Once the cache is full, a path must be asked for this often before it displaces another. So a
-/// scan evicts nothing, and an even load over too many files does not churn the watches.
+/// scan evicts nothing, and an even load over too many files does not churn the watches. Watching a
+/// file costs as much as two misses, so only the first sixteenth of the cache takes one at first sight.
 const SIGHTINGS: u8 = 3;
 /// Slots for recent misses.
 const RECENT: usize = 1 << 14;
@@ -89,7 +93,7 @@ struct Entry {
 }
 
 struct WatchedRoot {
-    open: OpenRoot,
+    open: Arc<OpenRoot>,
     /// `None` if the way to it cannot be watched. It is then used for one request only.
     trail: Option<Trail>,
     opened: Instant,
@@ -142,17 +146,19 @@ impl Cache {
 
     pub(super) fn find(
         &mut self,
-        site: &Site,
+        site: &Arc<Site>,
         path: &[u8],
         now: Instant,
+        cold: &mut Option<Box<Cold>>,
     ) -> std::result::Result<Node, WouldBlock> {
         if let Some(node) = self.hit(site, path, now) {
             self.stats.cache_hits.add(1);
             return Ok(node);
         }
         self.stats.cache_misses.add(1);
-        match self.miss(site, path, now) {
+        match self.miss(site, path, now, cold) {
             Ok(node) => Ok(node),
+            Err(_) if cold.is_some() => Err(WouldBlock(Lane::Batch)),
             Err(errno) if is_absence(errno) => Ok(Node::Absent(status_of(errno))),
             Err(errno) => {
                 if matches!(errno, Errno::MFILE | Errno::NFILE) {
@@ -208,19 +214,41 @@ impl Cache {
         }
     }
 
-    fn miss(&mut self, site: &Site, path: &[u8], now: Instant) -> Result<Node> {
+    fn miss(
+        &mut self,
+        site: &Arc<Site>,
+        path: &[u8],
+        now: Instant,
+        cold: &mut Option<Box<Cold>>,
+    ) -> Result<Node> {
         let sightings = self.sight(site, path);
         let patience = if sightings > 1 { Patience::Warm } else { Patience::Never };
         let root = self.root(site, now)?;
-        let node = self.find_now(&root, site, path, patience)?;
-        if let (Node::File(_), Some(watcher), Some(trail)) = (&node, &self.watcher, &root.trail)
-            && site.precompressed
+        let codings = self.codings(site, path);
+        let found = Node::find_among(codings, &root.open, site, path, patience);
+        // The kernel remembers no sibling's absence until it has been asked, so a file that is in
+        // memory may still be put off for those.
+        let exists = || match &found {
+            Ok(node) => matches!(node, Node::File(_)),
+            Err(_) => root.open.is_at_hand(directory_of(site.inside(path))),
+        };
+        if let (Some(watcher), Some(trail)) = (&self.watcher, &root.trail)
+            && !codings.is_empty()
+            && exists()
         {
             self.surveys.entry(site.id).or_default().count(site.inside(path), watcher, trail, now);
         }
-        let has_room = self.entries.weight() < CAPACITY / 16 * 15 && matches!(node, Node::File(_));
+        if matches!(found, Err(Errno::AGAIN)) {
+            *cold = Some(Cold::new(site, path, &root.open, codings));
+        }
+        let node = found?;
+        let needed = match (&node, self.entries.weight() / (CAPACITY / 16)) {
+            (Node::File(_), 0) => 1,
+            (Node::File(_), ..15) => 2,
+            _ => SIGHTINGS,
+        };
         self.back_off = self.back_off.saturating_sub(1);
-        if self.back_off == 0 && (has_room || sightings >= SIGHTINGS) {
+        if self.back_off == 0 && sightings >= needed {
             match self.watched(&root, site, path, &node, now) {
                 Some(entry) => self.entries.insert(Key(site.id, path.into()), entry),
                 None if sightings >= SIGHTINGS && self.free_watches() => {}
@@ -247,17 +275,12 @@ impl Cache {
         self.entries.len() < before
     }
 
-    /// Looks a path up, without the search for siblings where its directory is known to have none.
-    fn find_now(
-        &self,
-        root: &WatchedRoot,
-        site: &Site,
-        path: &[u8],
-        patience: Patience,
-    ) -> Result<Node> {
-        match self.surveys.get(&site.id).is_some_and(|all| all.rule_out(site.inside(path))) {
-            true => Node::find_among(&[], &root.open, site, path, patience),
-            false => Node::find(&root.open, site, path, patience),
+    /// The siblings to look for: none where the directory is known to have none.
+    fn codings(&self, site: &Site, path: &[u8]) -> &'static [Coding] {
+        let are_ruled_out = |surveys: &Surveys| surveys.rule_out(site.inside(path));
+        match site.precompressed && !self.surveys.get(&site.id).is_some_and(are_ruled_out) {
+            true => &Coding::ALL,
+            false => &[],
         }
     }
 
@@ -295,7 +318,8 @@ impl Cache {
         }
         facts.sort_by_key(Rc::as_ptr);
         facts.dedup_by_key(|fact| Rc::as_ptr(fact));
-        let node = self.find_now(root, site, path, Patience::Warm).ok();
+        let node =
+            Node::find_among(self.codings(site, path), &root.open, site, path, Patience::Warm).ok();
         let node = node.filter(|node| codings(node) == codings(seen))?;
 
         let (mut bytes, mut files) = (OVERHEAD + path.len(), 0);
@@ -334,7 +358,7 @@ impl Cache {
             Some((root, Some(trail))) if Fact::all_hold(&trail.facts) => Rc::clone(root),
             // Watching it failed a moment ago, so do not try again yet.
             Some((root, None)) => Rc::new(WatchedRoot {
-                open: site.root.open(Patience::Never)?,
+                open: site.root.open(Patience::Never)?.into(),
                 trail: None,
                 opened: root.opened,
             }),
@@ -346,7 +370,7 @@ impl Cache {
                     .as_ref()
                     .is_some_and(|watcher| watcher.follow(&mut trail, &site.root.path).is_ok());
                 Rc::new(WatchedRoot {
-                    open: site.root.open(Patience::Never)?,
+                    open: site.root.open(Patience::Never)?.into(),
                     trail: watched.then_some(trail),
                     opened: now,
                 })

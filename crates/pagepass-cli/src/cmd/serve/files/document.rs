@@ -2,13 +2,14 @@
 
 use std::borrow::Cow;
 use std::io::IoSliceMut;
+use std::num::NonZeroU64;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use pagepass::internal::{Buffer, page_cache};
 use pagepass_http::coding::Coding;
 use pagepass_http::{Status, field, mime};
-use rustix::fs::{FileType, fstat};
+use rustix::fs::{Advice, FileType, fadvise, fstat};
 use rustix::io::{Errno, ReadWriteFlags, Result, pread, preadv2};
 
 use super::variant::Variant;
@@ -49,7 +50,7 @@ pub(super) enum Freshness {
 }
 
 /// An open regular file.
-struct Source {
+pub(super) struct Source {
     file: OwnedFd,
     storage: Storage,
     identity: Identity,
@@ -106,7 +107,7 @@ pub fn status_of(errno: Errno) -> Status {
 }
 
 impl Document {
-    fn read(
+    pub(super) fn read(
         plain: Source,
         codings: &[Coding],
         root: &OpenRoot,
@@ -234,13 +235,21 @@ pub(super) fn with_suffix<T>(
 impl Source {
     /// EISDIR for a directory, ENXIO for what is neither that nor a regular file.
     fn open(root: &OpenRoot, name: &[u8], patience: Patience) -> Result<Self> {
-        let (file, storage) = root.open(name, patience)?;
+        Self::of(root.open(name, patience)?)
+    }
+
+    pub(super) fn of((file, storage): (OwnedFd, Storage)) -> Result<Self> {
         let status = fstat(&file)?;
         match FileType::from_raw_mode(status.st_mode) {
             FileType::RegularFile => Ok(Self { file, storage, identity: Identity::of(&status) }),
             FileType::Directory => Err(Errno::ISDIR),
             _ => Err(Errno::NXIO),
         }
+    }
+
+    /// Starts to read the file's first bytes into the page cache.
+    pub(super) fn ask_for(&self, len: u64) {
+        let _ = fadvise(&self.file, 0, NonZeroU64::new(len), Advice::WillNeed);
     }
 
     fn compare(&self, variant: &Variant) -> Freshness {

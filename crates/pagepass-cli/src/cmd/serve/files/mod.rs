@@ -1,6 +1,7 @@
 //! From a URL path to a file: opening beneath the root, and the cache that spares doing so.
 
 mod cache;
+mod cold;
 pub mod compressed;
 pub mod directory;
 mod document;
@@ -9,9 +10,11 @@ mod variant;
 mod watch;
 
 pub use cache::{Cache, CacheLimits};
+pub use cold::Cold;
 pub use document::{Document, Node, status_of};
 pub use variant::Variant;
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
@@ -42,10 +45,19 @@ impl Files<'_> {
         if self.need(Lane::Disk).is_ok() { Patience::Wait } else { Patience::Never }
     }
 
-    /// What is at `path`, a decoded URL path inside `site`.
-    pub fn find(&mut self, site: &Site, path: &[u8]) -> Result<Node, WouldBlock> {
+    /// What is at `path`, a decoded URL path inside `site`. `cold` carries a lookup from a loop to
+    /// [`Lane::Batch`].
+    pub fn find(
+        &mut self,
+        site: &Arc<Site>,
+        path: &[u8],
+        cold: &mut Option<Box<Cold>>,
+    ) -> Result<Node, WouldBlock> {
         match self {
-            Self::Cached(cache, now) => cache.find(site, path, *now),
+            Self::Cached(cache, now) => cache.find(site, path, *now, cold),
+            Self::Blocking(Lane::Batch) => {
+                cold.take().and_then(|cold| cold.found(site, path)).ok_or(WouldBlock(Lane::Disk))
+            }
             Self::Blocking(Lane::Login) => Err(WouldBlock(Lane::Disk)),
             Self::Blocking(_) => {
                 let found = with_descriptors(|| {

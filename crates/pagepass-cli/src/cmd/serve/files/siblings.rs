@@ -47,7 +47,7 @@ impl Surveys {
             if survey.has_none.get().is_some() && Fact::all_hold(&survey.facts))
     }
 
-    /// Counts a miss that has just found the file `name`.
+    /// Counts a miss for the file `name`, whose directory is in the kernel's caches.
     pub fn count(&mut self, name: &[u8], watcher: &Watcher, root: &Trail, now: Instant) {
         let path = directory_of(name);
         let Some(directory) = self.0.get_mut(path) else {
@@ -89,6 +89,6 @@ impl Survey {
     }
 }
 
-fn directory_of(name: &[u8]) -> &[u8] {
+pub fn directory_of(name: &[u8]) -> &[u8] {
     &name[..memchr::memrchr(b'/', name).unwrap_or(0)]
 }

@@ -16,7 +16,7 @@ use pagepass_http::{Known, Method, Request, Status, mime, path};
 
 use super::admission::budget::Permit;
 use super::admission::{Presence, logins};
-use super::files::{Files, Node};
+use super::files::{Cold, Files, Node};
 use super::halt::{Halt, Lane, WouldBlock};
 use super::response::Response;
 use super::settings::Settings;
@@ -32,6 +32,8 @@ pub struct Requester {
     /// Once the request has left its loop.
     pub presence: Option<Arc<Presence>>,
     pub permit: Option<Permit>,
+    /// The file that it was put off for.
+    pub cold: Option<Box<Cold>>,
     /// Once its secret has been checked.
     is_admitted: Option<bool>,
     failed_attempts: u8,
@@ -39,7 +41,15 @@ pub struct Requester {
 
 impl Requester {
     pub fn new(client: Option<IpAddr>, secure: bool) -> Self {
-        Self { client, secure, presence: None, permit: None, is_admitted: None, failed_attempts: 0 }
+        Self {
+            client,
+            secure,
+            presence: None,
+            permit: None,
+            cold: None,
+            is_admitted: None,
+            failed_attempts: 0,
+        }
     }
 }
 
@@ -273,7 +283,7 @@ impl Exchange<'_> {
         self.candidate.clear();
         self.candidate.extend_from_slice(path);
         self.candidate.extend_from_slice(suffix.as_bytes());
-        self.files.find(self.site, self.candidate)
+        self.files.find(self.site, self.candidate, &mut self.requester.cold)
     }
 
     fn refuse(&mut self, status: Status, why: &str) -> Result<(), WouldBlock> {

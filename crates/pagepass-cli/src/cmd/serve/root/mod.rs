@@ -100,6 +100,17 @@ impl OpenRoot {
         Ok((file, storage))
     }
 
+    /// Whether `path` is a directory on the root's own mount that can be reached without waiting.
+    pub fn is_at_hand(&self, path: &[u8]) -> bool {
+        let how = *CACHED | ResolveFlags::NO_XDEV;
+        path.is_empty() || self.resolve(path, PLACE | OFlags::DIRECTORY, how).is_ok()
+    }
+
+    /// As [`open`](Self::open), but only on the root's own mount, and by the quick way. Blocks.
+    pub fn open_nearby(&self, path: &[u8]) -> Result<(OwnedFd, Storage)> {
+        Ok((self.resolve(path, READ, ResolveFlags::NO_XDEV)?, self.storage))
+    }
+
     /// Opens a directory to list or change. Blocks.
     pub fn directory(&self, path: &[u8]) -> Result<OwnedFd> {
         self.open_as(if path.is_empty() { b"." } else { path }, READ | OFlags::DIRECTORY)

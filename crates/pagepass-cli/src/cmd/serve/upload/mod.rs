@@ -4,6 +4,7 @@
 //! With `Content-Range` it is one part of a file whose staging outlives the request.
 
 mod digest;
+mod direct;
 mod receiver;
 mod staging;
 mod target;
@@ -14,9 +15,10 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use pagepass::relay::Pump;
-use pagepass::{Method, Progress, Side};
+use pagepass::{Method, Progress, Side, Stop};
 use pagepass_http::{Known, OwnedRequest, Request, Status, field, path, range};
-use rustix::io::Errno;
+use rustix::io::{Errno, retry_on_intr};
+use rustix::net::{RecvFlags, recv};
 
 use super::body::{Identity, dispose};
 use super::files::status_of;
@@ -31,6 +33,8 @@ use target::Target;
 
 const TOO_LARGE: Halt =
     Halt::Refuse(Status::CONTENT_TOO_LARGE, "the file is over this server's max-upload");
+
+const CUT_SHORT: Halt = Halt::Refuse(Status::BAD_REQUEST, "the body was cut short");
 
 const UNNAMED: Halt = Halt::Refuse(
     Status::PRECONDITION_REQUIRED,
@@ -73,7 +77,7 @@ pub fn put(
     let (current, digests) = (target.check_replaceable(request)?, Digests::of(request)?);
     let (limit, len) =
         (site.upload.unwrap_or(0), request.value(Known::ContentLength).and_then(field::number));
-    let (staging, room, total) = match parts(request)? {
+    let (mut staging, room, total) = match parts(request)? {
         None if len.is_some_and(|len| len > limit) => return Err(TOO_LARGE),
         None => (Staging::fresh(target.nearest_directory()?, len)?, 0..limit, None),
         Some((_, total)) if total > limit => return Err(TOO_LARGE),
@@ -108,6 +112,7 @@ pub fn put(
             (Staging::resume(target.make_directory()?, name, part.start)?, part, Some(total))
         }
     };
+    staging.expect(len.unwrap_or(0), room.start);
     let request = OwnedRequest::new(request);
     Ok(Some(Box::new(Upload {
         staging: Some(staging),
@@ -151,33 +156,40 @@ fn parts(request: &Request<'_>) -> Result<Option<Part>, Halt> {
 impl Upload {
     /// Appends bytes of the body. An error is the response to send.
     pub fn write(&mut self, bytes: &[u8]) -> Result<(), Response> {
-        use std::os::unix::fs::FileExt;
-        self.check_room(bytes.len() as u64)?;
-        let written = self.staging().staged.file.write_all_at(bytes, self.room.start);
-        written.map_err(|error| self.refusal(errno_of(error).into()))?;
+        let end = self.room.start;
+        let written = self.staging_for(bytes.len() as u64)?.write(bytes, end);
+        written.map_err(|error| self.failure(error))?;
         self.room.start += bytes.len() as u64;
         self.moved.1 += bytes.len() as u64;
-        self.write_behind()
+        Ok(())
     }
 
     /// Appends up to `len` bytes of the body straight from a non-blocking socket.
-    pub fn splice(&mut self, socket: BorrowedFd<'_>, len: u64) -> Result<Progress, Response> {
-        self.check_room(len)?;
-        self.write_behind()?;
-        let mut pump = Pump::new();
-        let result = pump.set_len(len).set_offset(self.room.start).run(
-            socket,
-            &self.staging().staged.file,
-            u64::MAX,
-        );
+    pub fn receive(&mut self, socket: BorrowedFd<'_>, len: u64) -> Result<Progress, Response> {
+        let staging = self.staging_for(len)?;
+        let Some(direct) = &mut staging.direct else { return self.splice(socket, len) };
+        let count = match retry_on_intr(|| recv(socket, direct.room(len), RecvFlags::empty())) {
+            Ok((count @ 1.., _)) => count,
+            Err(Errno::AGAIN) => return Ok(Progress::new(0, Stop::SourceEmpty)),
+            _ => return Err(self.refusal(CUT_SHORT)),
+        };
+        direct.advance(count, &staging.staged.file).map_err(|error| self.failure(error))?;
+        self.room.start += count as u64;
+        self.moved.1 += count as u64;
+        Ok(Progress::new(count as u64, Stop::BudgetSpent))
+    }
+
+    fn splice(&mut self, socket: BorrowedFd<'_>, len: u64) -> Result<Progress, Response> {
+        let (end, mut pump) = (self.room.start, Pump::new());
+        self.staging().write_behind(end).map_err(|error| self.failure(error))?;
+        let file = &self.staging().staged.file;
+        let result = pump.set_len(len).set_offset(end).run(socket, file, u64::MAX);
         self.room.start += pump.moved();
         self.moved.0 += pump.moved_by(Method::Splice);
         self.moved.1 += pump.moved_by(Method::ReadWrite);
         result.map_err(|error| match error.side() {
-            Side::Source => {
-                self.refusal(Halt::Refuse(Status::BAD_REQUEST, "the body was cut short"))
-            }
-            Side::Sink => self.refusal(errno_of(io::Error::from(error)).into()),
+            Side::Source => self.refusal(CUT_SHORT),
+            Side::Sink => self.failure(error.into()),
         })
     }
 
@@ -196,6 +208,7 @@ impl Upload {
 
     fn commit(&mut self) -> Result<Response, Halt> {
         let mut staging = self.staging.take().expect("finished once");
+        staging.flush().map_err(errno_of)?;
         if self.total.is_some() && !self.room.is_empty() {
             return Err(Halt::Refuse(
                 Status::BAD_REQUEST,
@@ -220,25 +233,24 @@ impl Upload {
         self.request.with(|request| self.target.publish(&mut staging.staged, request))
     }
 
-    fn write_behind(&mut self) -> Result<(), Response> {
-        let staging = self.staging.as_mut().expect("present until finished");
-        let written = staging.write_behind(self.room.start);
-        written.map_err(|error| self.refusal(errno_of(error).into()))
-    }
-
-    fn check_room(&self, len: u64) -> Result<(), Response> {
-        match self.total {
-            _ if len <= self.room.end - self.room.start => Ok(()),
-            Some(_) => Err(self.refusal(Halt::Refuse(
-                Status::BAD_REQUEST,
-                "the body is longer than its Content-Range",
-            ))),
-            None => Err(self.refusal(TOO_LARGE)),
+    /// The file, if `len` more bytes may go to it.
+    fn staging_for(&mut self, len: u64) -> Result<&mut Staging, Response> {
+        let (start, Range { start: end, end: limit }) = (self.start, self.room.clone());
+        if len > limit - end {
+            let too_long =
+                Halt::Refuse(Status::BAD_REQUEST, "the body is longer than its Content-Range");
+            return Err(self.refusal(self.total.map_or(TOO_LARGE, |_| too_long)));
         }
+        self.staging().expect(end - start + len, end);
+        Ok(self.staging())
     }
 
-    fn staging(&self) -> &Staging {
-        self.staging.as_ref().expect("present until finished")
+    fn staging(&mut self) -> &mut Staging {
+        self.staging.as_mut().expect("present until finished")
+    }
+
+    fn failure(&self, error: io::Error) -> Response {
+        self.refusal(errno_of(error).into())
     }
 
     fn refusal(&self, halt: Halt) -> Response {

@@ -150,7 +150,7 @@ impl Receiver {
                 return Ok(());
             };
             let is_empty = if self.body.remaining > 0 {
-                let progress = upload.splice(socket.as_fd(), self.body.remaining.min(STRIDE))?;
+                let progress = upload.receive(socket.as_fd(), self.body.remaining.min(STRIDE))?;
                 self.body.remaining -= progress.bytes;
                 progress.stop == Stop::SourceEmpty
             } else {

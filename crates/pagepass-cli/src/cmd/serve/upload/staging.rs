@@ -4,11 +4,13 @@ use std::io;
 use std::num::NonZeroU64;
 use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::FileExt;
 
 use pagepass_http::Status;
 use rustix::fs::{self, Advice, AtFlags, Dir, FallocateFlags, FlockOperation, Mode, OFlags};
 use rustix::io::{Errno, Result as SysResult, fcntl_dupfd_cloexec};
 
+use super::direct::Direct;
 use crate::base::machine::unix_time;
 use crate::cmd::serve::files::with_descriptors;
 use crate::cmd::serve::halt::Halt;
@@ -24,6 +26,8 @@ const KEEP_SECONDS: u64 = 7 * 86_400;
 /// An upload goes to the disk in steps of this size, and keeps about two in the page cache.
 /// That is to spare the page cache: it saves no CPU time.
 const WRITE_BEHIND: u64 = 4 << 20;
+/// A body of this size is written around the page cache. A smaller one may well be read soon.
+const DIRECT_FROM: u64 = 16 << 20;
 
 const WRITE: OFlags =
     OFlags::RDWR.union(OFlags::CLOEXEC).union(OFlags::NOFOLLOW).union(OFlags::NONBLOCK);
@@ -33,6 +37,9 @@ pub struct Staging {
     pub staged: Staged,
     /// The range that is on its way to the disk.
     writing: Range<u64>,
+    /// Once the body is known to be large, if it can be written directly.
+    pub direct: Option<Direct>,
+    is_large: bool,
 }
 
 /// The name under which the parts of one upload are gathered.
@@ -60,7 +67,7 @@ impl Staging {
         })?;
         match len.map(|len| fs::fallocate(&staged.file, FallocateFlags::KEEP_SIZE, 0, len)) {
             Some(Err(errno @ (Errno::NOSPC | Errno::DQUOT | Errno::FBIG))) => Err(errno),
-            _ => Ok(Self { staged, writing: 0..0 }),
+            _ => Ok(Self::new(staged, 0)),
         }
     }
 
@@ -91,7 +98,40 @@ impl Staging {
             return Err(busy);
         }
         fs::ftruncate(&file, offset)?;
-        Ok(Self { staged: Staged::adopt(file, directory, name), writing: offset..offset })
+        Ok(Self::new(Staged::adopt(file, directory, name), offset))
+    }
+
+    fn new(staged: Staged, end: u64) -> Self {
+        Self { staged, writing: end..end, direct: None, is_large: false }
+    }
+
+    /// Notes that the request's body has at least `len` bytes, of which the last so far is before
+    /// `end` in the file.
+    pub fn expect(&mut self, len: u64, end: u64) {
+        if len >= DIRECT_FROM && !std::mem::replace(&mut self.is_large, true) {
+            self.direct = Direct::begin(&self.staged.file, end);
+        }
+    }
+
+    /// Appends `bytes` at `end`.
+    pub fn write(&mut self, mut bytes: &[u8], end: u64) -> io::Result<()> {
+        let Some(direct) = &mut self.direct else {
+            self.staged.file.write_all_at(bytes, end)?;
+            return self.write_behind(end + bytes.len() as u64);
+        };
+        while !bytes.is_empty() {
+            let room = direct.room(bytes.len() as u64);
+            let len = room.len();
+            room.copy_from_slice(&bytes[..len]);
+            bytes = &bytes[len..];
+            direct.advance(len, &self.staged.file)?;
+        }
+        Ok(())
+    }
+
+    /// Gives the file every byte that has been written.
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.direct.take().map_or(Ok(()), |direct| direct.finish(&self.staged.file))
     }
 
     /// Starts the bytes before `end` on their way to the disk, and drops the step before them from
@@ -112,6 +152,15 @@ impl Staging {
             let _ = fs::fadvise(file, from, NonZeroU64::new(done.end - from), Advice::DontNeed);
         }
         Ok(())
+    }
+}
+
+impl Drop for Staging {
+    /// What has arrived of a part that was cut need not be sent again.
+    fn drop(&mut self) {
+        if self.staged.is_kept {
+            let _ = self.flush();
+        }
     }
 }
 

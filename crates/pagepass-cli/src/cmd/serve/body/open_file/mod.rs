@@ -1,9 +1,9 @@
 //! A file that is being sent, and the checks that go before each piece of it.
 
+mod joined;
 mod snapshot;
 
 use std::io;
-use std::num::NonZeroU64;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
@@ -13,6 +13,7 @@ use pagepass::internal::{QueuedFile, page_cache};
 use rustix::fs::{Advice, AtFlags, StatxFlags, fadvise, statx};
 use rustix::time::{ClockId, clock_gettime};
 
+use self::joined::Joined;
 use self::snapshot::Demand;
 pub use self::snapshot::sweep_snapshots;
 use super::Identity;
@@ -42,6 +43,8 @@ pub struct OpenFile {
     /// Taken for the first guarded transfer. `None` if the file had changed by then.
     version: OnceLock<Option<Arc<Version>>>,
     demand: Demand,
+    /// Only a snapshot has one.
+    joined: Option<Box<Mutex<Joined>>>,
     /// Never contended: a file belongs to one worker, and only visits the pool.
     seen: Mutex<Seen>,
 }
@@ -82,6 +85,7 @@ impl OpenFile {
             identity,
             version: OnceLock::new(),
             demand: Demand::default(),
+            joined: None,
             seen: Mutex::default(),
         }
     }
@@ -128,7 +132,7 @@ impl OpenFile {
     /// Brings the start of a range into the page cache, and asks for what follows. Blocks.
     fn load(&self, offset: u64, len: u64) -> io::Result<()> {
         let loaded = len.min(STRETCH);
-        page_cache::load(self, offset, loaded)?;
+        page_cache::load_ahead(self, offset, loaded, len - loaded)?;
         if self.storage == Storage::Remote {
             // NFS reads zeros past the end of a file that another machine has cut, until it next
             // asks for the size. So ask now.
@@ -136,9 +140,6 @@ impl OpenFile {
             if statx(self, c"", flags, StatxFlags::SIZE)?.stx_size < self.size() {
                 return Err(changed());
             }
-        }
-        if let Some(ahead) = NonZeroU64::new((len - loaded).min(2 * STRETCH)) {
-            let _ = fadvise(self, offset + loaded, Some(ahead), Advice::WillNeed);
         }
         self.seen().remember(offset, offset + loaded, now());
         Ok(())
@@ -181,10 +182,12 @@ impl OpenFile {
 
 impl QueuedFile for OpenFile {
     fn available(&self, offset: u64, len: u64) -> io::Result<u64> {
+        if self.storage == Storage::Memory {
+            return Ok(len);
+        }
         let (mut seen, now) = (self.seen(), now());
         let holds = |span: &&Span| now < span.until && (span.start..span.end).contains(&offset);
         let known = match (self.storage, seen.spans.iter().find(holds)) {
-            (Storage::Memory, _) => len,
             (Storage::Fuse, _) => 0,
             (_, Some(span)) => span.end - offset,
             // Only `load` can vouch for these pages.

@@ -3,23 +3,28 @@
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::os::fd::AsFd;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use pagepass::internal::page_cache;
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use crate::cmd::serve::body::{Content, OpenFile};
+use super::{OpenFile, joined};
+use crate::cmd::serve::body::Content;
 use crate::cmd::serve::root::Storage;
 use crate::daemon::reactor::Pool;
+use crate::sys::file::{HUGE_PAGE, move_to_huge_pages};
 
 /// The largest file that is copied, and the most that all copies hold.
 const LARGEST: u64 = 8 << 20;
 const BUDGET: u64 = 128 << 20;
-/// Copies that hold a descriptor.
+/// Copies that hold a descriptor, or two with a head joined.
 const MOST_FILES: usize = 64;
 /// Up to this size, sending from memory costs no more than sendfile.
-const IN_MEMORY_UP_TO: u64 = 64 << 10;
+const IN_MEMORY_UP_TO: u64 = 12 << 10;
+/// From this size a copy is put in huge pages, from which 1 MiB is sent for a sixth less.
+const HUGE_FROM: u64 = 512 << 10;
 /// A file is copied once its size has been asked for this many times within a period.
 const USES: u64 = 8;
 /// A copy is good for this long, since stores through a mapping raise no event. The next one is
@@ -85,7 +90,7 @@ impl Snapshot {
         }
         let was_clean = file.storage == Storage::Disk && page_cache::is_clean(file);
         let (held, files) = sweep_snapshots();
-        if held + file.size() > BUDGET {
+        if held + footprint(file) > BUDGET {
             return Err(io::ErrorKind::OutOfMemory.into());
         }
         let bytes = file.read_whole()?;
@@ -95,10 +100,25 @@ impl Snapshot {
         } else {
             let mut copy = File::from(memfd_create(c"pagepass-snapshot", MemfdFlags::CLOEXEC)?);
             copy.write_all(&bytes)?;
-            Content::File(Arc::new(OpenFile::new(copy.into(), Storage::Memory, file.identity)))
+            if file.size() >= HUGE_FROM {
+                copy.set_len(footprint(file))?;
+                move_to_huge_pages(copy.as_fd(), footprint(file) as usize);
+            }
+            let mut copy = OpenFile::new(copy.into(), Storage::Memory, file.identity);
+            copy.joined = (file.size() <= joined::LARGEST).then(Box::default);
+            Content::File(Arc::new(copy))
         };
         lock(&COPIES).push(content.clone());
         Ok(Self { content, taken, was_clean })
+    }
+}
+
+/// The memory that a copy of `file` may take.
+fn footprint(file: &OpenFile) -> u64 {
+    match file.size() {
+        size @ ..=joined::LARGEST => 2 * size,
+        size @ HUGE_FROM.. => size.next_multiple_of(HUGE_PAGE as u64),
+        size => size,
     }
 }
 
@@ -108,7 +128,7 @@ pub fn sweep_snapshots() -> (u64, usize) {
     copies.retain(|copy| {
         let (users, size, is_file) = match copy {
             Content::Memory(bytes) => (Arc::strong_count(bytes), bytes.len() as u64, false),
-            Content::File(file) => (Arc::strong_count(file), file.size(), true),
+            Content::File(file) => (Arc::strong_count(file), footprint(file), true),
         };
         if users > 1 {
             (held, files) = (held + size, files + usize::from(is_file));
