@@ -330,7 +330,7 @@ impl Exchange<'_> {
         self.candidate.clear();
         self.candidate.extend_from_slice(path);
         self.candidate.extend_from_slice(suffix.as_bytes());
-        self.files.find(self.site, self.candidate)
+        self.files.find(self.site, self.candidate, &mut self.requester.cold)
     }
 
     fn refuse(&mut self, status: Status, why: &str) -> Result<(), WouldBlock> {

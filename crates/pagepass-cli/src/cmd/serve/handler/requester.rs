@@ -9,6 +9,7 @@ use pagepass_tls::PeerCertificate;
 use crate::cmd::serve::access_log::Facts;
 use crate::cmd::serve::admission::Presence;
 use crate::cmd::serve::admission::budget::Permit;
+use crate::cmd::serve::files::Cold;
 
 #[derive(Default)]
 pub struct Requester {
@@ -25,6 +26,8 @@ pub struct Requester {
     /// Once the request has left its loop.
     pub presence: Option<Arc<Presence>>,
     pub permit: Option<Permit>,
+    /// The file that it was put off for.
+    pub cold: Option<Box<Cold>>,
     /// Once its secret has been checked.
     pub(super) is_admitted: Option<bool>,
     /// Against the site's rate.
@@ -59,6 +62,6 @@ impl Requester {
     /// For the run that follows another server's answer.
     pub(super) fn for_later(&self) -> Self {
         let (certificate, facts) = (self.certificate.clone(), self.facts.clone());
-        Self { certificate, facts, decided: None, presence: None, permit: None, ..*self }
+        Self { certificate, facts, decided: None, presence: None, permit: None, cold: None, ..*self }
     }
 }
