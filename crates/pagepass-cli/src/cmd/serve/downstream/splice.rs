@@ -10,7 +10,7 @@ use pagepass::{Method, Stop};
 use rustix::io::Errno;
 use rustix::net::{SendFlags, send, sockopt};
 
-use super::{BUDGET, Downstream, Wait};
+use super::{Downstream, Wait};
 use crate::cmd::serve::context::Context;
 use crate::daemon::socket::drain_pipe;
 
@@ -57,7 +57,7 @@ impl Downstream {
             return Ok(Stop::SinkFull);
         }
         let before = pump.moved_by(Method::Splice);
-        let progress = pump.run(source, &self.transport, BUDGET)?;
+        let progress = pump.run(source, &self.transport, context.reactor.budget())?;
         let spliced = pump.moved_by(Method::Splice) - before;
         self.writable = progress.stop != Stop::SinkFull;
         self.count(progress.bytes - spliced, spliced, context);

@@ -76,6 +76,9 @@ impl Call {
         if !has_body {
             exchange.end_body();
         }
+        if !client.transport.is_plain() {
+            exchange.set_encrypted();
+        }
         let (client, start) = (forward.client, now);
         Self {
             exchange,

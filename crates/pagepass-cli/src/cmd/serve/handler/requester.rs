@@ -62,6 +62,14 @@ impl Requester {
     /// For the run that follows another server's answer.
     pub(super) fn for_later(&self) -> Self {
         let (certificate, facts) = (self.certificate.clone(), self.facts.clone());
-        Self { certificate, facts, decided: None, presence: None, permit: None, cold: None, ..*self }
+        Self {
+            certificate,
+            facts,
+            decided: None,
+            presence: None,
+            permit: None,
+            cold: None,
+            ..*self
+        }
     }
 }

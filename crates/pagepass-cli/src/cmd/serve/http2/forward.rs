@@ -1,5 +1,7 @@
 //! Streams whose requests are with an upstream. Their bodies are copied, as frames must be.
 
+use std::io;
+
 use pagepass_http::http2::hpack::{self, Effort};
 use pagepass_http::http2::{ErrorCode, StreamId};
 
@@ -47,18 +49,29 @@ impl Http2 {
     }
 
     /// Gives every call a turn, and drops those whose stream is gone.
-    pub(super) fn forward(&mut self, client: &mut Downstream, context: &mut Context<'_>) {
-        let mut at = 0;
+    pub(super) fn forward(
+        &mut self,
+        client: &mut Downstream,
+        context: &mut Context<'_>,
+    ) -> io::Result<()> {
+        let (mut at, mut gathered) = (0, 0);
         // A turn may begin another call, which then has its own.
         while at < self.forwarded.len() {
             let mut forwarded = self.forwarded.swap_remove(at);
             if self.turn(&mut forwarded, client, context) {
+                gathered += self.session.state(forwarded.stream).map_or(0, |it| it.source.len());
                 self.forwarded.push(forwarded);
                 let last = self.forwarded.len() - 1;
                 self.forwarded.swap(at, last);
                 at += 1;
             }
+            // What was read leaves while it is still in the CPU's cache.
+            if gathered >= LOW && client.queued() < LOW {
+                self.frame_bodies(std::mem::take(&mut gathered).min(self.batch), client, context);
+                self.flush(client, context)?;
+            }
         }
+        Ok(())
     }
 
     /// After bodies were framed: ends the streams that had only their trailers or their cut left.

@@ -164,7 +164,7 @@ impl Http2 {
     /// Frames and sends, batch by batch. True if it stopped only to give others their turn.
     fn send(&mut self, client: &mut Downstream, context: &mut Context<'_>) -> io::Result<bool> {
         let start = client.sent;
-        self.forward(client, context);
+        self.forward(client, context)?;
         loop {
             // What is left of an earlier batch leaves with the next, if the socket has room.
             let room = self.batch.saturating_sub(client.queued());
@@ -173,10 +173,7 @@ impl Http2 {
                 self.end_calls(client, context);
             }
             let before = client.sent;
-            client.flush_by(context, wire::send)?;
-            if client.sent > before && before < self.body_end {
-                self.progress = context.now();
-            }
+            self.flush(client, context)?;
             if !client.is_flushed() {
                 if client.sent > before {
                     self.batch = (self.batch / 2).max(SMALLEST_BATCH);
@@ -190,6 +187,15 @@ impl Http2 {
                 return Ok(true);
             }
         }
+    }
+
+    fn flush(&mut self, client: &mut Downstream, context: &mut Context<'_>) -> io::Result<()> {
+        let before = client.sent;
+        client.flush_by(context, wire::send)?;
+        if client.sent > before && before < self.body_end {
+            self.progress = context.now();
+        }
+        Ok(())
     }
 
     /// Cuts about `room` bytes of bodies into frames. True if more might have been ready.

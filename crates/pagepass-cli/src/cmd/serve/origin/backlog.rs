@@ -27,6 +27,8 @@ pub struct Backlog {
     spool: Option<Box<Spool>>,
     /// Its memory is used only while a spool is open.
     fresh: Load,
+    /// Long runs are kept so that they pass from queue to queue without a copy.
+    pub(super) shares: bool,
 }
 
 impl Backlog {
@@ -61,6 +63,9 @@ impl Backlog {
     pub(super) fn push(&mut self, bytes: &[u8]) {
         match self.is_spooling() {
             true => self.fresh.0.extend_from_slice(bytes),
+            false if self.shares && bytes.len() as u64 >= BULK / 2 => {
+                self.ready.push_shared(bytes.into(), 0..bytes.len());
+            }
             false => self.ready.push_bytes(bytes),
         }
     }

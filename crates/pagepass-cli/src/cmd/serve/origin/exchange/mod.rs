@@ -38,6 +38,8 @@ pub struct Exchange {
     backend: Option<Arc<Backend>>,
     sending: Sending,
     receiving: Receiving,
+    /// The owner encrypts the body.
+    is_encrypted: bool,
     attempts: u8,
     /// Why the last attempt failed.
     failure: Option<Fault>,
@@ -99,6 +101,7 @@ impl Exchange {
             connection: None,
             lease: None,
             backend: None,
+            is_encrypted: false,
             attempts: 0,
             failure: None,
             since: now,

@@ -44,6 +44,11 @@ impl Exchange {
         self.request.is_stream = true;
     }
 
+    /// The body will be encrypted, so it is read in long runs and none of it is left for a pipe.
+    pub fn set_encrypted(&mut self) {
+        self.is_encrypted = true;
+    }
+
     /// Reads the body while the backlog has room: into a pipe, if the owner `takes_pipes`.
     pub fn fill(&mut self, takes_pipes: bool, host: &mut impl Host) {
         if let Err(fault) = self.try_fill(takes_pipes, host) {
@@ -116,6 +121,7 @@ impl Exchange {
     ) -> Result<Option<Head>, Failed> {
         let Some(connection) = &mut self.connection else { return Ok(None) };
         let (receiving, request, now) = (&mut self.receiving, &self.request, host.reactor().now());
+        receiving.backlog.shares = self.is_encrypted;
         let mut parse = |connection: &mut Connection, input: &mut &[u8]| match connection.http2 {
             Some(_) => receiving.parse_frames(connection, input, Some(field)),
             None => Ok(receiving.parse_head(input, request.is_head, request.upgrades, field)?),
@@ -128,9 +134,13 @@ impl Exchange {
                 host.reactor().again(self.owner);
                 break;
             }
-            let is_brief = connection.is_bulk && connection.input.is_empty();
+            let size = match connection.is_bulk && connection.input.is_empty() {
+                _ if self.is_encrypted => Buffer::SIZE,
+                true => HEAD_READ,
+                false => BULK as usize,
+            };
             let buffer = buffer.get_or_insert_with(Buffer::take);
-            let buffer = &mut buffer[..if is_brief { HEAD_READ } else { BULK as usize }];
+            let buffer = &mut buffer[..size];
             match connection.read(buffer).map_err(|error| lost(&error))? {
                 Some(0) => return Err(lost(&ErrorKind::UnexpectedEof.into()).into()),
                 Some(len) => head = with_input(connection, &buffer[..len], &mut parse)?,
