@@ -103,7 +103,7 @@ class Race:
         self.program, self.seconds = program, seconds
 
     def command(self, name: str, port: int, origin: int, tls: bool) -> list[str]:
-        """A name that is not a peer's is `pagepass` or the path of another build, and then flags."""
+        """Other names than the peers are `pagepass` or the path of a build, and then flags."""
         if name.startswith("haproxy-"):
             return haproxy(port, origin, tls, name == "haproxy-splice")
         if name in PEERS:
