@@ -16,12 +16,12 @@ import rig
 from rig import Sample
 
 RACES = {
-    "serve": "serve.py --rounds 9 --seconds 0.2 --workloads 1k 16k 64k 10k-files 1m 64m close",
+    "serve": "serve.py --rounds 15 --seconds 0.15 --workloads 1k 16k 64k 10k-files 1m 64m close",
     "many-files": "serve.py --rounds 5 --seconds 0.3 --workloads 200k-cold 200k-files",
     "upload": "upload.py --rounds 5 --workloads 256m",
     "https": "https.py --rounds 3 --seconds 0.6",
     "http2": "http2.py --rounds 5 --seconds 0.15 --workloads 1k 16k 1m 16k-tls 1m-tls",
-    "relay": "relay.py --rounds 7 --seconds 0.2 --workloads 1k 64k 1m stream",
+    "relay": "relay.py --rounds 11 --seconds 0.15 --workloads 1k 64k 1m stream",
     "copy": "local_copy.py --rounds 5 --files 30000 --file-systems tmpfs --caches hot"
     " --tools pagepass cp cpz --workloads small overwrite",
     "remote-copy": "remote_copy.py --rounds 1 --mebibytes 1024 --file-system tmpfs"
@@ -59,7 +59,7 @@ def row(race: str, title: str, cost: str, medians: dict[str, Sample]) -> str:
         columns = [key for key in medians[ours] if word in key and medians[ours][key]]
         return "".join(f"{medians[best][key] / medians[ours][key]:.2f}x" for key in columns[:1])
 
-    figures = [f"{medians[name][cost]:.4g}" for name in (ours, best)]
+    figures = [f"{medians[name][cost]:,.2f}" for name in (ours, best)]
     overall = f"{medians[best][cost] / medians[ours][cost]:.2f}x"
     cells = [f"{race} {title}", cost, *figures, best, overall, ratio("machine"), ratio("p99")]
     return f"| {' | '.join(cells)} |"

@@ -8,7 +8,7 @@ import random
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 
-from rig import Sample, record
+from rig import Sample, medians_of, record
 from workload import Workload
 
 Measure = Callable[[], Sample]
@@ -37,10 +37,7 @@ def paired(
         for _ in range(rounds):
             for name in random.sample(list(names), len(names)):
                 runs[name].append(turns[name]())
-    medians = {
-        name: {key: statistics.median(row[key] for row in rows) for key in rows[0]}
-        for name, rows in runs.items()
-    }
+    medians = medians_of(runs)
     for name, rows in runs.items():
         figures = " ".join(f"{value:10.2f} {key}" for key, value in medians[name].items())
         ratios = [row[cost] / first[cost] for row, first in zip(rows, runs[names[0]], strict=True)]

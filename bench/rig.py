@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import json
+import math
 import os
 import random
 import resource
@@ -155,10 +156,24 @@ def race(names: Sequence[str], rounds: int, measure: Callable[[str], Sample]) ->
     for _ in range(rounds):
         for name in random.sample(list(names), len(names)):
             runs[name].append(measure(name))
-    return {
-        name: {column: statistics.median(run[column] for run in rows) for column in rows[0]}
-        for name, rows in runs.items()
-    }
+    return medians_of(runs)
+
+
+def medians_of(runs: dict[str, list[Sample]]) -> dict[str, Sample]:
+    """Each contestant's median, once every round has been scaled to the speed of a typical one.
+
+    A shared machine's speed drifts by more than the contestants differ.
+    """
+    medians: dict[str, Sample] = {name: {} for name in runs}
+    for column in dict.fromkeys(column for rows in runs.values() for column in rows[0]):
+        table = {name: [r[column] for r in rows] for name, rows in runs.items() if column in rows[0]}
+        rounds = list(zip(*table.values(), strict=True))
+        can_scale = all(0 < value < math.inf for values in rounds for value in values)
+        levels = [statistics.geometric_mean(values) if can_scale else 1 for values in rounds]
+        for name, values in table.items():
+            shares = [value / level for value, level in zip(values, levels, strict=True)]
+            medians[name][column] = statistics.median(shares) * statistics.median(levels)
+    return medians
 
 
 def report(title: str, medians: dict[str, Sample], cost: str, peers: Iterable[str]) -> None:

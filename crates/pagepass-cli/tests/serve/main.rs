@@ -8,6 +8,7 @@ mod dax;
 mod framing;
 mod http2;
 mod inheritance;
+mod large_uploads;
 mod lifecycle;
 mod limits;
 mod listing;

@@ -5,7 +5,7 @@ use std::io::Read;
 use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
-use pagepass_testkit::{age, assert_same, bytes, skip};
+use pagepass_testkit::{Signal, age, assert_same, bytes, skip};
 
 use crate::support::{Client, F, Site};
 
@@ -94,6 +94,33 @@ fn a_cold_file_is_read_off_the_loop_and_keeps_its_place_in_line() {
     assert_same(&client.reply().body, &content[..5000]);
     assert!(server.metric("jobs_total") >= jobs + 2);
     assert_eq!(server.sent_by("sendfile"), (9 << 20) - (512 << 10) - 1);
+}
+
+#[test]
+fn cold_files_that_are_asked_for_together_each_get_their_own_answer() {
+    let site = Site::new();
+    // Empty, kept in memory, read whole, and lent. Every seventh is missing.
+    let content = |n: usize| bytes(n as u64, [0, 3000, 100_000, 600_000][n % 4]);
+    for n in (0..40).filter(|n| n % 7 > 0) {
+        site.write(format!("d/{n}"), content(n));
+        age(&site.path(format!("d/{n}")));
+        evict(&File::open(site.path(format!("d/{n}"))).unwrap());
+    }
+    let server = site.serve(&[]);
+    let mut clients: Vec<_> = (0..40).map(|_| server.connect()).collect();
+    server.get("/F", &[]);
+    // So that one turn finds them all.
+    server.daemon.signal(Signal::STOP);
+    for (n, client) in clients.iter_mut().enumerate() {
+        client.begin("GET", &format!("/d/{n}"), &[]);
+    }
+    server.daemon.signal(Signal::CONT);
+    for (n, reply) in clients.iter_mut().map(Client::reply).enumerate() {
+        match n % 7 {
+            0 => assert_eq!(reply.status, 404),
+            _ => assert_same(&reply.body, &content(n)),
+        }
+    }
 }
 
 #[test]

@@ -22,7 +22,7 @@ pub fn put(server: &Server, path: &str, fields: &[&str], body: &[u8]) -> Reply {
 }
 
 /// Begins a PUT of `len` bytes, and sends the first of them.
-fn half_put(server: &Server, path: &str, fields: &[&str], len: usize, first: &[u8]) -> Client {
+pub fn half_put(server: &Server, path: &str, fields: &[&str], len: usize, first: &[u8]) -> Client {
     let (mut client, before) = (server.connect(), received(server));
     client
         .begin("PUT", path, &[&[BEARER, &format!("Content-Length: {len}")], fields].concat())
@@ -31,7 +31,7 @@ fn half_put(server: &Server, path: &str, fields: &[&str], len: usize, first: &[u
     client
 }
 
-fn received_by(server: &Server, method: &str) -> u64 {
+pub fn received_by(server: &Server, method: &str) -> u64 {
     server.metric(&format!("received_bytes_total{{method=\"{method}\"}}"))
 }
 

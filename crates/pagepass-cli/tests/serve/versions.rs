@@ -363,6 +363,26 @@ fn a_popular_file_is_sent_from_a_snapshot_that_no_write_reaches() {
 }
 
 #[test]
+fn a_snapshot_that_is_joined_to_a_head_goes_only_with_that_head() {
+    let (server, content) = (Site::new().serve(&[]), pagepass_testkit::bytes(4, 20_000));
+    server.replace("f", &content);
+    age(&server.path("f"));
+    let mut client = server.connect();
+    eventually("a head is joined", || {
+        (0..200).for_each(|_| assert_same(&client.get("/f").body, &content));
+        server.daemon.descriptors().iter().any(|name| name.contains("pagepass-response"))
+    });
+    let whole_range = client.ask("GET", "/f", &["Range: bytes=0-"], b"");
+    assert_eq!(whole_range.outcome(), (206, &content[..]));
+    assert_eq!(
+        client.get("/f?download").field("content-disposition").map(|v| &v[..10]),
+        Some("attachment")
+    );
+    server.replace("f", "new");
+    assert_eq!(client.get("/f").body, b"new");
+}
+
+#[test]
 fn several_ranges_come_from_one_version() {
     let (server, content) = (Site::new().serve(&[]), pagepass_testkit::bytes(3, 6 << 20));
     for (is_fresh, is_changed) in [(false, false), (true, false), (false, true), (true, true)] {

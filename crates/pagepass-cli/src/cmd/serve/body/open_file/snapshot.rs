@@ -27,9 +27,10 @@ const IN_MEMORY_UP_TO: u64 = 12 << 10;
 const HUGE_FROM: u64 = 512 << 10;
 /// A file is copied once its size has been asked for this many times within a period.
 const USES: u64 = 8;
-/// A copy is good for this long, since stores through a mapping raise no event. The next one is
-/// made when three quarters have passed.
+/// A copy is good for this long, since stores through a mapping raise no event. It is renewed a
+/// little earlier.
 const PERIOD: Duration = Duration::from_secs(1);
+const RENEWAL: Duration = Duration::from_millis(750);
 
 static MAKER: LazyLock<Pool> = LazyLock::new(|| Pool::new("snapshot", 1));
 /// Every copy that may still be in use, by a cached file or by a slow client.
@@ -47,11 +48,10 @@ struct State {
     copy: Option<Snapshot>,
 }
 
-#[derive(Clone)]
 struct Snapshot {
     content: Content,
     taken: Instant,
-    /// No page was dirty, so any store since then has moved the file's time.
+    /// On a local disk, and no page was dirty. So any store since then has moved the file's time.
     was_clean: bool,
 }
 
@@ -66,12 +66,17 @@ impl OpenFile {
             (state.since, state.asked) = (Some(now), 0);
         }
         state.asked += len;
+        let is_due = |copy: &&mut Snapshot| copy.was_clean && now - copy.taken >= RENEWAL;
+        if let Some(copy) = state.copy.as_mut().filter(is_due) {
+            copy.was_clean = self.is_unchanged().unwrap_or(false);
+            copy.taken = if copy.was_clean { now } else { copy.taken };
+        }
         let age = state.copy.as_ref().map_or(PERIOD, |copy| now - copy.taken);
-        if age >= PERIOD / 4 * 3 && state.asked >= USES * self.size() && !state.is_making {
+        if age >= RENEWAL && state.asked >= USES * self.size() && !state.is_making {
             (state.is_making, state.asked) = (true, 0);
-            let (file, old) = (Arc::clone(self), state.copy.clone());
+            let file = Arc::clone(self);
             MAKER.run(move || {
-                let copy = Snapshot::take(&file, old, is_secure).ok();
+                let copy = Snapshot::take(&file, is_secure).ok();
                 let mut state = lock(&file.demand.0);
                 (state.copy, state.is_making) = (copy, false);
             });
@@ -81,13 +86,8 @@ impl OpenFile {
 }
 
 impl Snapshot {
-    fn take(file: &OpenFile, old: Option<Self>, is_secure: bool) -> io::Result<Self> {
-        let (taken, version) = (Instant::now(), file.version()?);
-        if let Some(old) = old.filter(|old| old.was_clean)
-            && version.is_current(file)?
-        {
-            return Ok(Self { taken, ..old });
-        }
+    fn take(file: &OpenFile, is_secure: bool) -> io::Result<Self> {
+        let taken = Instant::now();
         let was_clean = file.storage == Storage::Disk && page_cache::is_clean(file);
         let (held, files) = sweep_snapshots();
         if held + footprint(file) > BUDGET {
