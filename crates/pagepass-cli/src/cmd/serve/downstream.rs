@@ -239,7 +239,11 @@ impl Downstream {
             if self.wait != Wait::Progress && self.queued() < CORK_FROM {
                 context.reactor.note_small_message();
             }
-            let budget = context.reactor.budget();
+            // A little over the budget is cheaper than a turn for the last few bytes.
+            let budget = match context.reactor.budget() {
+                budget if self.queued() <= budget + budget / 4 => budget + budget / 4,
+                budget => budget,
+            };
             match self.limiter.as_ref().map_or(Ok(budget), |limiter| limiter.allowance(now)) {
                 Ok(allowed) => self.send(allowed.min(budget), way, context)?,
                 Err(when) => self.pause_until(when, context),
