@@ -9,6 +9,7 @@ mod framing;
 mod gateway;
 mod http2;
 mod inheritance;
+mod large_uploads;
 mod lifecycle;
 mod limits;
 mod listing;

@@ -10,7 +10,7 @@ use pagepass::{Method, Stop};
 use rustix::io::Errno;
 use rustix::net::{SendFlags, send, sockopt};
 
-use super::{Downstream, Wait};
+use super::{CORK_FROM, Downstream, Wait};
 use crate::cmd::serve::context::Context;
 use crate::daemon::socket::drain_pipe;
 
@@ -19,6 +19,13 @@ impl Downstream {
     pub fn may_splice(&self, context: &Context<'_>) -> bool {
         let is_allowed = context.local.settings.method != Method::ReadWrite;
         is_allowed && self.transport.is_plain() && self.limiter.is_none()
+    }
+
+    /// Until the next flush, sends only full segments, if `len` bytes to come are worth it.
+    pub fn expect(&mut self, len: u64) {
+        if len >= CORK_FROM {
+            self.cork(true);
+        }
     }
 
     /// Sends the queue, and then what the socket takes of `pipe`.
@@ -36,7 +43,9 @@ impl Downstream {
             self.writable = queue.is_empty();
             self.count(sent, 0, context);
         }
-        self.flush(context)?;
+        if !self.is_flushed() {
+            self.flush(context)?;
+        }
         if self.is_flushed() && self.writable {
             let before = pipe.len() as u64;
             drain_pipe(pipe, self.transport.as_fd())?;

@@ -21,8 +21,8 @@ use crate::cmd::serve::upload::BodyReader;
 
 /// Body bytes that may wait in the client's queue.
 const QUEUED: u64 = 256 << 10;
-/// Fills of the backlog in one turn.
-const ROUNDS: usize = 4;
+/// Fills of the backlog in one turn, however little each brings.
+const ROUNDS: usize = 16;
 /// A client that has stopped sending may have left, or may be waiting. Its upstream gets this long.
 const BENEFIT_OF_DOUBT: Duration = Duration::from_secs(1);
 
@@ -150,14 +150,17 @@ impl Forwarded {
     /// Moves the response's body for a turn.
     fn pass_body(&mut self, client: &mut Downstream, context: &mut Context<'_>) -> io::Result<()> {
         let (upstream, splices) = (&mut self.call.exchange, client.may_splice(context));
+        let end = client.sent + context.reactor.budget();
         for _ in 0..ROUNDS {
             upstream.fill(splices, context);
+            let remaining = upstream.remaining().unwrap_or(0);
             let (backlog, room) = (upstream.backlog(), QUEUED.saturating_sub(client.queued()));
             backlog.move_to(client.queue(context), room, self.chunks.as_mut());
             let spliced = backlog.drain_pipe(|pipe| {
                 if let Some(chunks) = &mut self.chunks {
                     client.queue(context).push_with(|out| _ = chunks.open(pipe.len() as u64, out));
                 }
+                client.expect(remaining);
                 client.splice(pipe, context)
             })?;
             if let Some((len, chunks)) = spliced.zip(self.chunks.as_mut()) {
@@ -166,7 +169,9 @@ impl Forwarded {
             if upstream.end().is_some() {
                 return Ok(());
             }
-            client.flush(context)?;
+            if !client.is_flushed() {
+                client.flush(context)?;
+            }
             let backlog = upstream.backlog();
             self.is_held = !client.is_flushed() || (spliced.is_some() && !backlog.is_empty());
             if self.is_held {
@@ -174,6 +179,8 @@ impl Forwarded {
                 return Ok(());
             } else if !backlog.has_front() && !upstream.can_fill() {
                 return Ok(());
+            } else if client.sent >= end {
+                break;
             }
         }
         context.reactor.again(client.token);

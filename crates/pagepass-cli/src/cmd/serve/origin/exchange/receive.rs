@@ -34,6 +34,11 @@ impl Exchange {
         Some(end.as_ref().filter(|_| backlog.is_empty())?.as_ref().map(|()| &trailers[..]))
     }
 
+    /// How much of the body has not been read, if its length is known.
+    pub fn remaining(&self) -> Option<u64> {
+        self.receiving.reader.as_ref()?.remaining()
+    }
+
     /// Whether [`fill`](Self::fill) would get further without a new event.
     pub fn can_fill(&self) -> bool {
         self.receiving.wants_more() && self.connection.as_ref().is_some_and(|it| may_read(it))
