@@ -1,5 +1,6 @@
 //! The bytes: every method, holes, direct I/O, hashes and durability.
 
+use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
 use pagepass_testkit::{assert_same, bytes, need, skip};
@@ -183,4 +184,22 @@ fn the_rate_limit_holds_over_all_threads() {
     let start = Instant::now();
     scene.copy("-r --reflink=never --rate-limit 16M src dst");
     assert!(start.elapsed() >= Duration::from_millis(450));
+}
+
+#[test]
+fn small_files_that_grow_or_shrink_are_overwritten_exactly() {
+    for flags in ["", "--inplace"] {
+        let (scene, lens) = (Scene::new(), [0, 1, 4096, 9000, 16_384]);
+        let pairs = || lens.into_iter().flat_map(|old| lens.map(|new| (old, new)));
+        for (old, new) in pairs() {
+            scene.write(&format!("src/{old}-{new}"), bytes(1, new));
+            scene.write(&format!("dst/{old}-{new}"), bytes(2, old));
+        }
+        let inode = scene.meta("dst/9000-1").ino();
+        scene.copy(&format!("-rT -j1 {flags} src dst"));
+        for (old, new) in pairs() {
+            assert_same(&scene.read(&format!("dst/{old}-{new}")), &bytes(1, new));
+        }
+        assert_eq!(scene.meta("dst/9000-1").ino() == inode, flags == "--inplace");
+    }
 }

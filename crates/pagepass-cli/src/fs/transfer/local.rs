@@ -70,6 +70,12 @@ fn enclosing(dir: BorrowedFd<'_>) -> Vec<FileId> {
 }
 
 impl Local<'_> {
+    fn count_whole(&self, bytes: &[u8]) {
+        let way = Way::By(Method::ReadWrite);
+        self.engine.report.counts.add_files(way, (!bytes.is_empty()).into());
+        self.engine.moved(way, bytes.len() as u64);
+    }
+
     /// Leaves a copy that an interrupted run finished. Gives the slot back if it fails `--verify`.
     fn keep(&self, mover: &mut Mover, slot: Slot, source: &Source) -> Result<Option<Slot>> {
         let mut hash = None;
@@ -115,11 +121,7 @@ impl Sink for Local<'_> {
         if let Some(fd) = opened.as_ref().filter(|_| meta.size <= TINY && at.dir.takes_whole(entry))
         {
             if let Some(bytes) = mover.read_tiny(self.engine, fd.as_fd(), &meta, at.dir.device()) {
-                let way = Way::By(Method::ReadWrite);
-                at.dir.write_whole(entry, bytes)?;
-                self.engine.report.counts.add_files(way, (!bytes.is_empty()).into());
-                self.engine.moved(way, bytes.len() as u64);
-                return Ok(());
+                return at.dir.write_whole(entry, bytes).map(|()| self.count_whole(bytes));
             }
             // It may just have been rewritten, and must not be cut to its old length.
             meta = Meta { mode: meta.mode, ..Meta::of(fd).or_source("read")? };
@@ -132,6 +134,11 @@ impl Sink for Local<'_> {
             return Ok(());
         }
         let fd = opened.map_or_else(|| at.open(&entry.name, meta.kind()), Ok)?;
+        if slot.takes_whole()
+            && let Some(bytes) = mover.read_tiny(self.engine, fd.as_fd(), &meta, slot.dir.device())
+        {
+            return slot.write_whole(bytes).map(|()| self.count_whole(bytes));
+        }
         let source = Source::new(fd, meta, self.engine);
         if source.len.is_some() && slot.was_finished() {
             let Some(differing) = self.keep(mover, slot, &source)? else { return Ok(()) };

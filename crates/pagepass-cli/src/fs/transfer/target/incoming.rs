@@ -73,6 +73,30 @@ impl Slot {
 
     /// The same, where the work is noted as that on `source`, and work on `alias` is kept too.
     pub fn create_from(self, source: Option<&Meta>, alias: Option<&Meta>) -> Result<Incoming> {
+        self.open(source, alias, OFlags::TRUNC)
+    }
+
+    /// Whether [`write_whole`](Self::write_whole) will do.
+    pub fn takes_whole(&self) -> bool {
+        !self.writes_through && !self.was_finished() && !self.dir.target.options.dry_run
+    }
+
+    /// Makes the copy of a small file in one write. With `--inplace` that goes over the old bytes:
+    /// emptying the file first would free its pages and blocks, only to allocate them again.
+    pub fn write_whole(self, bytes: &[u8]) -> Result<()> {
+        let incoming = self.open(None, None, OFlags::empty())?;
+        crate::fs::write::write_all(incoming.fd(), bytes, Some(0)).or_sink("write")?;
+        let len = bytes.len() as u64;
+        // With no bytes to write, only this moves the mtime.
+        let is_cut = incoming.slot().old.is_some_and(|old| old.size > len || len == 0);
+        if is_cut && incoming.route == Route::Reused {
+            fs::ftruncate(incoming.fd(), len).or_sink("write")?;
+        }
+        incoming.publish(None)
+    }
+
+    /// `reuse` is what else to open the old file with, for `--inplace`.
+    fn open(self, source: Option<&Meta>, alias: Option<&Meta>, reuse: OFlags) -> Result<Incoming> {
         let (dir, options) = (&self.dir, &self.dir.target.options);
         if options.dry_run {
             return Err(Fault::sink("write", "this is a dry run"));
@@ -94,7 +118,7 @@ impl Slot {
             }
             Some(false) if self.writes_through => (Route::Through, OFlags::WRONLY),
             Some(true) if options.inplace => {
-                (Route::Reused, OFlags::RDWR | OFlags::TRUNC | OFlags::NOFOLLOW)
+                (Route::Reused, OFlags::RDWR | OFlags::NOFOLLOW | reuse)
             }
             None if options.inplace || (dir.is_hidden && journal.is_none()) => {
                 (Route::Created, OFlags::RDWR | OFlags::CREATE | OFlags::EXCL)
