@@ -18,6 +18,14 @@ fn main() -> io::Result<()> {
         ("hello", hello::seeds()),
         ("response", response::seeds()),
         ("http2_client", http2_client::seeds()),
+        ("filter", vec![b"+ /a/**/[!b-c]*\nP,! *.o/\n!\nhide a/***\na/b.o".to_vec()]),
+        (
+            "listing",
+            vec![
+                br#"<title>Index of /</title><a href="a%20b/">a</a></html>"#.to_vec(),
+                br#"{"entries":[{"url":"a","type":"file","size":1,"modified":2}]}"#.to_vec(),
+            ],
+        ),
     ] {
         fs::create_dir_all(format!("corpus/{target}"))?;
         for (number, seed) in seeds.iter().enumerate() {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 
-use crate::cmd::{bench, collect, copy, doctor, follow, pipe, relay, serve};
+use crate::cmd::{bench, collect, copy, doctor, follow, pipe, relay, serve, sync};
 
 /// Moves bytes between files, sockets and pipes without copying them through user space
 #[derive(Parser)]
@@ -26,6 +26,9 @@ impl Cli {
         match Self::parse() {
             Self { command: Command::Copy(args) } if args.wants_help() => {
                 Self::parse_from(["pagepass", "copy", "--help"])
+            }
+            Self { command: Command::Sync(args) } if args.wants_help() => {
+                Self::parse_from(["pagepass", "sync", "--help"])
             }
             cli => cli,
         }
@@ -64,6 +67,17 @@ SIGHUP reloads the file, SIGUSR1 reopens the log, and SIGTERM drains.")]
 
 Running an interrupted copy again resumes it.")]
     Copy(Box<copy::Args>),
+
+    /// Make a destination equal to its source, moving only what differs, with rsync's flags
+    #[command(after_help = "Examples:
+  pagepass sync -a project/ backup/project/
+  pagepass sync -avz --delete site/ db1:www/
+  pagepass sync -ain --delete --exclude target/ project backup/
+  pagepass sync -a site/ --to db1:www/ --to db2:www2/
+
+As in rsync, exit 23 means that some files failed, 24 that some vanished, and 25 that --max-delete
+held deletions back.")]
+    Sync(Box<sync::Args>),
 
     /// Pass files or stdin to stdout, with progress, a rate limit and tees
     #[command(after_help = "Examples:

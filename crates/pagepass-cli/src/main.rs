@@ -19,13 +19,17 @@ use std::process::ExitCode;
 
 use self::base::failure::Failure;
 use self::cli::{Cli, Command};
-use self::cmd::{bench, collect, copy, doctor, follow, pipe, relay, serve};
+use self::cmd::{bench, collect, copy, doctor, follow, pipe, relay, serve, sync};
 
 fn main() -> ExitCode {
     let command = Cli::read().command;
     if matches!(
         command,
-        Command::Copy(_) | Command::Pipe(_) | Command::Doctor(_) | Command::Bench(_)
+        Command::Copy(_)
+            | Command::Sync(_)
+            | Command::Pipe(_)
+            | Command::Doctor(_)
+            | Command::Bench(_)
     ) {
         stop_on_signals_as_init();
     }
@@ -33,6 +37,7 @@ fn main() -> ExitCode {
         Command::Serve(args) => serve::run(*args),
         Command::Relay(args) => relay::run(*args),
         Command::Copy(args) => copy::run(*args),
+        Command::Sync(args) => sync::run(*args),
         Command::Pipe(args) => pipe::run(*args),
         Command::Follow(args) => follow::run(*args),
         Command::Collect(args) => collect::run(*args),

@@ -33,6 +33,16 @@ impl Failure {
         Self { message: format!("{} ({remedy})", self.message), ..self }
     }
 
+    /// For a command that shares its exit codes with another program.
+    #[must_use]
+    pub fn with_code(self, code: u8) -> Self {
+        Self { code, ..self }
+    }
+
+    pub fn code(&self) -> u8 {
+        self.code
+    }
+
     /// Prints the message and gives the exit code.
     pub fn report(self) -> ExitCode {
         say(&self);

@@ -25,6 +25,13 @@ pub fn parse(text: &str) -> Result<u64, String> {
     }
 }
 
+/// The same as rsync reads it: a bare number is KiB, and 0 stands for no limit.
+pub fn parse_kibibytes(text: &str) -> Result<u64, String> {
+    let is_bare = text.trim().ends_with(|c: char| c.is_ascii_digit());
+    let Size(rate) = if is_bare { format!("{}K", text.trim()).parse() } else { text.parse() }?;
+    Ok(rate)
+}
+
 /// A cap in bytes per second. It owns no clock.
 #[derive(Clone, Debug)]
 pub struct Limiter {

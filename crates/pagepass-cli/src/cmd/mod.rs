@@ -8,3 +8,4 @@ pub mod follow;
 pub mod pipe;
 pub mod relay;
 pub mod serve;
+pub mod sync;

@@ -1,13 +1,16 @@
-//! Addresses and listeners.
+//! Addresses and listeners, the protocols, and copies that cross a network.
 
 mod accept;
 mod address;
+pub mod download;
 mod gather;
 pub mod http;
 mod listener;
 mod lookup;
 mod loopback;
 mod network;
+pub mod remote;
+pub mod retry;
 mod socket_access;
 mod stream;
 pub mod wire;

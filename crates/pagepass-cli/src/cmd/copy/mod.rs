@@ -4,9 +4,6 @@
 //! [`download`] fills its target from a web server.
 
 mod args;
-mod download;
-mod remote;
-mod retry;
 
 use std::sync::Arc;
 
@@ -19,6 +16,7 @@ use crate::fs::transfer::local;
 use crate::fs::transfer::operands::Kind;
 use crate::fs::transfer::report::{Console, Report};
 use crate::fs::transfer::walk::Exclude;
+use crate::net::{download, remote};
 
 pub fn run(args: Args) -> Result<(), Failure> {
     raise_descriptor_limit();
@@ -33,7 +31,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
         None if are_urls => Kind::Download,
         None => Kind::Local,
     })?;
-    let exclude = Exclude::new(&options.exclude)?;
+    let exclude = Exclude::new(&options)?;
     let console = Arc::new(Console::new(args.manifest.as_deref(), args.quiet, args.json)?);
     let report = Report::new(&options, console.clone());
     args.notices().for_each(|notice| report.notice(notice));

@@ -36,6 +36,18 @@ pub struct Entry {
     pub xattrs: Xattrs,
 }
 
+impl Entry {
+    /// The top of a sync, where no source directory stands for the destination itself.
+    pub fn placeholder() -> Self {
+        let meta = Meta { mode: FileType::Directory.as_raw_mode() | 0o777, ..Meta::default() };
+        Self { name: Name::new(c".".into()), meta, xattrs: Vec::new() }
+    }
+
+    pub fn is_placeholder(&self) -> bool {
+        self.meta.kind().is_dir() && (self.meta.id, self.meta.links) == ((0, 0), 0)
+    }
+}
+
 /// What `stat` says.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Meta {
@@ -165,8 +177,26 @@ impl Place {
         if let Some(operand) = &name.operand {
             return path(operand).to_owned();
         }
-        let names = self.chain().into_iter().skip(1).map(|place| &place.name);
+        let chain = self.chain();
+        let start = chain.iter().rposition(|place| place.name.operand.is_some()).unwrap_or(1);
+        let names = chain.into_iter().skip(start).map(|place| &place.name);
         names.chain([name]).map(|name| path(name.from())).collect()
+    }
+
+    /// In a sync, this directory's path from the top, with a slash after each name.
+    pub fn prefix(&self) -> Vec<u8> {
+        let names = self.chain().into_iter().skip(2).map(|place| place.name.to.to_bytes());
+        names.flat_map(|name| [name, b"/"]).flatten().copied().collect()
+    }
+
+    /// In a sync, the path of `name` from the top. It is the same at both ends, since a file that
+    /// is renamed goes by its source's name.
+    pub fn relative(&self, name: &Name) -> Vec<u8> {
+        // The end of a URL is encoded.
+        let is_url = name.from().to_bytes().windows(3).any(|window| window == b"://");
+        let own = path(name.from()).file_name().filter(|_| !is_url);
+        let own = own.map_or(name.to.to_bytes(), OsStr::as_bytes);
+        if self.parent.is_none() { b".".to_vec() } else { [&self.prefix(), own].concat() }
     }
 
     pub fn destination(&self, name: &Name) -> PathBuf {

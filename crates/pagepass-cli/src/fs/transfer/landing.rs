@@ -10,8 +10,9 @@ use rustix::fs::{CWD, Mode, OFlags, openat};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
-use super::entry::{Name, c_string};
-use super::fault::Blame;
+use super::entry::{Meta, Name, c_string};
+use super::fault::{Blame, Fault};
+use super::options::Options;
 use crate::base::failure::Failure;
 
 /// What the destination operand is meant as.
@@ -34,15 +35,18 @@ pub struct Landing {
     pub rename: Option<CString>,
     /// The destination ends in a slash, so the source must be a directory.
     pub wants_directory: bool,
+    /// In a sync, `rename` is for the one file, not for the top directory.
+    pub renames_file: bool,
 }
 
 impl Landing {
     pub fn find(destination: &Path, aim: Aim) -> Result<Self, Failure> {
-        let refusal = |fault: super::fault::Fault| fault.at(destination);
+        let refusal = |fault: Fault| fault.at(destination);
         match open_directory(CWD, &c_string(destination), OFlags::empty()) {
             Ok(dir) => {
                 let rename = (aim == Aim::Onto).then(|| c".".to_owned());
-                Ok(Self { dir, path: destination.to_owned(), rename, wants_directory: false })
+                let path = destination.to_owned();
+                Ok(Self { dir, path, rename, wants_directory: false, renames_file: false })
             }
             Err(Errno::NOENT | Errno::NOTDIR) if aim != Aim::Into => {
                 let (parent, name) = split(destination);
@@ -53,6 +57,7 @@ impl Landing {
                     path: parent.to_owned(),
                     rename: Some(c_string(name)),
                     wants_directory: destination.as_os_str().as_bytes().ends_with(b"/"),
+                    renames_file: false,
                 })
             }
             Err(errno) => Err(errno).or_sink("copy into").map_err(|fault| {
@@ -60,6 +65,36 @@ impl Landing {
                 refusal(fault.remedy_for(&[Errno::NOENT, Errno::NOTDIR], remedy))
             }),
         }
+    }
+
+    /// rsync's rules: the destination is a directory, unless it can be the new name of one file.
+    pub fn for_mirror(
+        destination: &Path,
+        is_one_file: bool,
+        options: &Options,
+    ) -> Result<Self, Failure> {
+        let parent = or_dot(split(destination).0);
+        let mut destination = destination;
+        if options.mirror.as_ref().is_some_and(|rules| rules.makes_path) && !parent.exists() {
+            if options.dry_run {
+                let missing = parent.ancestors().take_while(|path| !or_dot(path).exists());
+                destination = missing.last().unwrap_or(parent);
+            } else {
+                std::fs::create_dir_all(parent)
+                    .or_sink("create")
+                    .map_err(|fault| fault.at(parent))?;
+            }
+        }
+        let found = Self::find(destination, Aim::Onto);
+        let found =
+            found.map_err(|f| if parent.exists() { f } else { f.remedy("use --mkpath") })?;
+        let name = found.rename.as_deref().filter(|&name| name != c".");
+        let renames_file = is_one_file && name.is_some() && !found.wants_directory;
+        if !renames_file && name.is_some_and(|name| Meta::at(&found.dir, name, false).is_ok()) {
+            let fault = Fault::sink("sync into", "it is not a directory");
+            return Err(fault.at(destination));
+        }
+        Ok(Self { wants_directory: false, renames_file, ..found })
     }
 }
 

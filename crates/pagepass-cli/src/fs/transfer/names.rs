@@ -20,6 +20,11 @@ pub fn is_work_name(name: &CStr) -> bool {
     name.starts_with(b".") && (name.ends_with(PART) || name.ends_with(JOURNAL))
 }
 
+/// The part that a journal of this name would describe.
+pub fn part_of_journal(name: &CStr) -> Option<CString> {
+    CString::new([name.to_bytes().strip_suffix(JOURNAL)?, PART].concat()).ok()
+}
+
 fn work_name(name: &[u8], suffix: &[u8]) -> CString {
     let shortened;
     let name = if name.len() > LONGEST_KEPT {

@@ -1,10 +1,15 @@
 //! The validated settings of a copy.
 
+use std::ffi::CStr;
+
 use clap::ValueEnum;
 use pagepass::Method;
+use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 
 use super::entry::Entry;
+use super::mirror::Mirror;
+use super::xattr::is_acl;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -34,6 +39,8 @@ pub struct Options {
     /// `jobs` was given, and holds for a walk's threads too.
     pub jobs_are_fixed: bool,
     pub rate: Option<u64>,
+    /// Makes the copy a sync.
+    pub mirror: Option<Mirror>,
 }
 
 impl Options {
@@ -48,7 +55,7 @@ impl Options {
 
     /// The settings that shape the result. Work done under others is not resumed.
     pub fn shape(&self) -> [u8; 8] {
-        let Preserve { mode, default_mode, owner, times, links, xattrs } = self.preserve;
+        let Preserve { mode, default_mode, owner, times, links, xattrs, .. } = self.preserve;
         let [shares, direct, owner, times, links, xattrs] =
             [self.may_share_blocks(), self.direct, owner, times, links, xattrs].map(u8::from);
         let mode = if default_mode { 2 } else { mode.into() };
@@ -102,6 +109,24 @@ pub struct Preserve {
     pub times: bool,
     pub links: bool,
     pub xattrs: bool,
+    /// As in rsync without `-A`: ACLs are no part of the mode, and are left as they are.
+    pub skips_acls: bool,
+    pub skips_directory_times: bool,
+}
+
+impl Preserve {
+    pub fn acls(self) -> bool {
+        self.mode && !self.skips_acls
+    }
+
+    /// Whether the extended attribute `name` is kept.
+    pub fn keeps(self, name: &CStr) -> bool {
+        if is_acl(name) { self.acls() } else { self.xattrs }
+    }
+
+    pub fn for_kind(self, kind: FileType) -> Self {
+        Self { times: self.times && !(self.skips_directory_times && kind.is_dir()), ..self }
+    }
 }
 
 mod method_name {

@@ -8,7 +8,6 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use super::entry::{Entry, Place};
 use super::fault::Result;
-use super::landing::rounds;
 use super::options::{Options, Preserve};
 use super::report::{Event, Report, Voice};
 use super::walk::{self, Exclude, Folder, Sink, Threads, Walk};
@@ -40,7 +39,7 @@ pub fn while_adding<T>(
             report: &report,
             threads: Threads::exactly(1),
         };
-        walk.run(rounds(sources, None), || (), &Place::root(Path::new(""), None));
+        walk.run(sources, None, || (), &Place::root(Path::new(""), None));
         if !adder.is_closed() {
             found(adder.bytes.load(Relaxed));
         }

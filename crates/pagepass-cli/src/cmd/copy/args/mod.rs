@@ -10,7 +10,6 @@ use pagepass::Method;
 use self::typed::{Attribute, Typed};
 use crate::base::failure::Failure;
 use crate::base::rate;
-use crate::base::units::Size;
 use crate::fs::transfer::landing::Aim;
 use crate::fs::transfer::operands::Operands;
 use crate::fs::transfer::options::{Existing, Follow, Options, When};
@@ -123,7 +122,7 @@ pub struct Args {
     #[arg(aliases = ["rate", "limit-rate"])]
     rate_limit: Option<u64>,
     /// The same in rsync's unit: a bare number is KiB a second, and 0 is no limit
-    #[arg(long, value_name = "RATE", value_parser = in_kibibytes, overrides_with = "rate_limit")]
+    #[arg(long, value_name = "RATE", value_parser = crate::base::rate::parse_kibibytes, overrides_with = "rate_limit")]
     bwlimit: Option<u64>,
 
     /// List what is copied
@@ -143,11 +142,11 @@ pub struct Args {
     short_help: bool,
 
     #[command(flatten)]
-    pub remote: super::remote::Args,
+    pub remote: crate::net::remote::Args,
     #[command(flatten)]
-    pub download: super::download::Args,
+    pub download: crate::net::download::Args,
     #[command(flatten)]
-    pub retry: super::retry::Args,
+    pub retry: crate::net::retry::Args,
 }
 
 impl Args {
@@ -223,16 +222,11 @@ impl Args {
             jobs: self.jobs.unwrap_or(DEFAULT_JOBS).into(),
             jobs_are_fixed: self.jobs.is_some(),
             rate: self.rate_limit.or(self.bwlimit.filter(|&rate| rate > 0)),
+            mirror: None,
         };
         check_sharing(&options)?;
         Ok(options)
     }
-}
-
-fn in_kibibytes(text: &str) -> Result<u64, String> {
-    let is_bare = text.trim().ends_with(|c: char| c.is_ascii_digit());
-    let Size(rate) = if is_bare { format!("{}K", text.trim()).parse() } else { text.parse() }?;
-    Ok(rate)
 }
 
 /// Refuses to both ask for shared blocks and forbid them.

@@ -65,6 +65,7 @@ impl Typed {
             times: last(&[Timestamps, Usual]) == Some(true),
             links: last(&[Links]) == Some(true),
             xattrs: last(&[Xattr]) == Some(true),
+            ..Preserve::default()
         }
     }
 }

@@ -3,6 +3,8 @@
 mod block;
 mod hash;
 mod mover;
+mod pace;
+mod patch;
 mod source;
 
 use std::os::fd::BorrowedFd;
@@ -12,6 +14,7 @@ use rustix::fs::{FallocateFlags, fallocate};
 
 pub use block::{Block, Cache, Output};
 pub use mover::{Mover, TINY};
+pub use pace::Pace;
 pub use source::{Pieces, Source};
 
 use super::options::{Options, When};
@@ -36,11 +39,12 @@ pub struct Engine {
     pub options: Arc<Options>,
     pub report: Arc<Report>,
     throttle: Option<Throttle>,
+    pub pace: Option<Arc<Pace>>,
 }
 
 impl Engine {
     pub fn new(options: Arc<Options>, report: Arc<Report>) -> Self {
-        Self { throttle: options.rate.map(Throttle::new), options, report }
+        Self { throttle: options.rate.map(Throttle::new), options, report, pace: None }
     }
 
     /// The most bytes to move between two calls of [`moved`](Self::moved).
@@ -59,6 +63,7 @@ impl Engine {
     /// Sleeps as long as the rate limit asks for `bytes`.
     pub fn throttle(&self, bytes: u64) {
         self.throttle.iter().for_each(|throttle| throttle.pay(bytes));
+        self.pace.iter().for_each(|pace| pace.wait(&self.report));
     }
 
     pub fn piece_len(&self) -> u64 {

@@ -29,6 +29,7 @@ pub struct Mover {
     /// For the source and destination file systems of the last file.
     ladder: Option<Ladder>,
     block: Option<Block>,
+    other_block: Option<Block>,
     /// How the current file's bytes moved.
     way: Option<Way>,
 }
@@ -176,6 +177,11 @@ impl Mover {
 
     pub fn block(&mut self, engine: &Engine) -> &mut Block {
         self.block.get_or_insert_with(|| engine.block())
+    }
+
+    pub(super) fn two_blocks(&mut self, engine: &Engine) -> (&mut Block, &mut Block) {
+        let new = || engine.block();
+        (self.block.get_or_insert_with(new), self.other_block.get_or_insert_with(new))
     }
 
     fn ladder(&mut self) -> &mut Ladder {

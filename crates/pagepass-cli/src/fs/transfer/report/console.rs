@@ -10,11 +10,13 @@ use serde_json::{Map, Value};
 
 use super::manifest::Manifest;
 use super::{Count, Counts, Event, Report, Voice};
-use crate::base::failure::{Failure, say};
+use crate::base::failure::{Failure, printable, say};
 use crate::base::progress::{Bar, Layout, while_ticking};
+use crate::base::units::Size;
 
 /// A copy that is over sooner never shows a bar.
 const REDRAW: Duration = Duration::from_millis(200);
+const LOG_EVERY: Duration = Duration::from_secs(5);
 
 pub struct Console {
     bar: Option<Bar>,
@@ -25,6 +27,10 @@ pub struct Console {
     /// Why the list could not be printed.
     unlisted: OnceLock<Failure>,
     start: Instant,
+    /// Progress is told in whole lines.
+    logs_progress: bool,
+    /// What each line starts with, where several destinations share the output.
+    label: String,
 }
 
 impl Console {
@@ -38,12 +44,35 @@ impl Console {
             manifest: manifest.map(Mutex::new),
             unlisted: OnceLock::new(),
             start: Instant::now(),
+            logs_progress: false,
+            label: String::new(),
         })
     }
 
-    /// Whether there is a progress bar, which is the only use for a total.
+    /// Shows progress only if asked, but then in a log too. `label` tells destinations apart.
+    pub fn for_mirror(progress: bool, json: bool, label: Option<&Path>) -> Result<Self, Failure> {
+        let console = Self::new(None, !progress || label.is_some(), json)?;
+        let label = label.map(|label| format!("{}: ", label.display())).unwrap_or_default();
+        Ok(Self { logs_progress: progress && console.bar.is_none(), label, ..console })
+    }
+
+    /// Why the list could not be printed.
+    pub fn unlisted(&self) -> Option<&Failure> {
+        self.unlisted.get()
+    }
+
+    fn log_progress(&self, position: u64, moved: u64, total: Option<u64>) {
+        let rate = Size((moved as f64 / self.start.elapsed().as_secs_f64()) as u64);
+        let share = total.map(|total| total.max(position)).map_or(String::new(), |total| {
+            let percent = (u128::from(position) * 100).checked_div(total.into()).unwrap_or(100);
+            format!(" of {} ({percent}%)", Size(total))
+        });
+        say(format_args!("{}done {}{share}, {rate}/s", self.label, Size(position)));
+    }
+
+    /// Whether progress is shown, which is the only use for a total.
     pub fn is_watched(&self) -> bool {
-        self.bar.is_some()
+        self.bar.is_some() || self.logs_progress
     }
 
     pub fn set_total(&self, bytes: u64) {
@@ -58,8 +87,14 @@ impl Console {
         position: impl Fn() -> u64 + Sync,
         work: impl FnOnce() -> T,
     ) -> T {
-        let Some(bar) = &self.bar else { return work() };
         let total = || Some(self.total.load(Relaxed)).filter(|&total| total != u64::MAX);
+        if self.logs_progress {
+            let log = || self.log_progress(position(), counts.bytes_moved(), total());
+            let result = while_ticking(LOG_EVERY, log, work);
+            log();
+            return result;
+        }
+        let Some(bar) = &self.bar else { return work() };
         let draw = || bar.show_moved(position(), counts.bytes_moved(), total(), "");
         let result = while_ticking(REDRAW, draw, work);
         if bar.is_shown() {
@@ -119,7 +154,11 @@ impl Console {
 impl Voice for Console {
     fn tell(&self, event: Event) {
         match event {
-            Event::Message(message) => self.print(|| say(message)),
+            Event::Message(message) => self.print(|| say(format_args!("{}{message}", self.label))),
+            Event::Line(line) => {
+                let line = printable(format_args!("{}{line}", self.label)) + "\n";
+                self.print(|| self.list(&line));
+            }
             Event::Copied { source, destination } => {
                 let line = format!("{} -> {}\n", quoted(&source), quoted(&destination));
                 self.print(|| self.list(&line));

@@ -52,11 +52,26 @@ pub enum Count {
     SkippedBytes,
     ResumedBytes,
     HoleBytes,
+    // The rest are shown only by a sync.
+    Listed,
+    ListedBytes,
+    Repaired,
+    Deleted,
+    /// Held back by `--max-delete`.
+    Undeleted,
+    /// Sources, by `--remove-source-files`.
+    Removed,
+    /// Taken from an old file.
+    MatchedBytes,
+    /// Of files' data and block sums, as they crossed the network.
+    WireBytes,
+    SourceErrors,
+    EmptySources,
 }
 
 impl Count {
     /// With their names in JSON.
-    pub const ALL: [(Self, &str); 12] = [
+    pub const ALL: [(Self, &str); 22] = [
         (Self::Files, "files"),
         (Self::Directories, "directories"),
         (Self::Symlinks, "symlinks"),
@@ -69,6 +84,16 @@ impl Count {
         (Self::SkippedBytes, "skipped_bytes"),
         (Self::ResumedBytes, "resumed_bytes"),
         (Self::HoleBytes, "hole_bytes"),
+        (Self::Listed, "listed"),
+        (Self::ListedBytes, "listed_bytes"),
+        (Self::Repaired, "repaired"),
+        (Self::Deleted, "deleted"),
+        (Self::Undeleted, "undeleted"),
+        (Self::Removed, "removed_sources"),
+        (Self::MatchedBytes, "matched_bytes"),
+        (Self::WireBytes, "wire_bytes"),
+        (Self::SourceErrors, "source_errors"),
+        (Self::EmptySources, "empty_sources"),
     ];
 }
 
@@ -120,7 +145,8 @@ impl Counts {
 
     /// The source bytes that need no more work.
     pub fn position(&self) -> u64 {
-        let spared = [Count::SkippedBytes, Count::ResumedBytes, Count::HoleBytes];
+        let spared =
+            [Count::SkippedBytes, Count::ResumedBytes, Count::HoleBytes, Count::MatchedBytes];
         spared
             .into_iter()
             .map(|count| self.get(count))

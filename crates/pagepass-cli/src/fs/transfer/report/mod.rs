@@ -6,6 +6,7 @@ mod manifest;
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use pagepass::{Method, Side};
@@ -24,6 +25,8 @@ use crate::base::failure::Failure;
 pub enum Event {
     /// An error or a notice.
     Message(String),
+    /// A line of a sync's list.
+    Line(String),
     Copied {
         source: PathBuf,
         destination: PathBuf,
@@ -40,6 +43,9 @@ pub trait Voice: Send + Sync {
 
 pub struct Report {
     pub counts: Counts,
+    /// At the sending end of a connection, the source bytes that need no more work.
+    pub sent: AtomicU64,
+    is_mirror: bool,
     voice: Arc<dyn Voice>,
     verbose: bool,
     manifest: bool,
@@ -53,10 +59,12 @@ impl Report {
     pub fn new(options: &Options, voice: Arc<dyn Voice>) -> Arc<Self> {
         Arc::new(Self {
             counts: Counts::default(),
+            sent: 0.into(),
+            is_mirror: options.mirror.is_some(),
             voice,
             verbose: options.verbose,
             manifest: options.manifest,
-            tolerates_vanishing: options.allow_changing,
+            tolerates_vanishing: options.allow_changing || options.mirror.is_some(),
             fallbacks: Mutex::default(),
             noticed: Mutex::default(),
         })
@@ -66,8 +74,12 @@ impl Report {
     pub fn fault(&self, place: &Place, name: &Name, fault: Fault) {
         let vanished = fault.side == Side::Source && fault.is(Errno::NOENT);
         if vanished && self.tolerates_vanishing && name.operand.is_none() {
+            if self.is_mirror {
+                self.notice(format!("file has vanished: {:?}", place.source(name)));
+            }
             return self.counts.add(Count::Vanished, 1);
         }
+        self.counts.add(Count::SourceErrors, (fault.side == Side::Source).into());
         let path = match fault.side {
             Side::Source => place.source(name),
             Side::Sink => place.destination(name),
@@ -95,6 +107,18 @@ impl Report {
         }
     }
 
+    pub fn line(&self, line: String) {
+        self.voice.tell(Event::Line(line));
+    }
+
+    /// The source bytes that need no more work, at whichever end this is.
+    pub fn position(&self) -> u64 {
+        match self.sent.load(Relaxed) {
+            0 => self.counts.position(),
+            sent => sent,
+        }
+    }
+
     pub fn skipped(&self, size: u64) {
         self.counts.add(Count::Skipped, 1);
         self.counts.add(Count::SkippedBytes, size);
@@ -117,12 +141,15 @@ impl Report {
         let used = Way::all().filter(|&way| counts.bytes_by(way) > 0);
         let of = |way| json!({ "bytes": counts.bytes_by(way), "files": counts.files_by(way) });
         let methods: Map<_, _> = used.map(|way| (way.name().to_owned(), of(way))).collect();
-        let totals = Count::ALL.map(|(count, name)| (name, counts.get(count).into()));
+        let shown = Count::ALL
+            .into_iter()
+            .take_while(|(count, _)| self.is_mirror || *count != Count::Listed);
+        let totals = shown.map(|(count, name)| (name, counts.get(count).into()));
         let rest = [
             ("bytes", counts.bytes_moved().into()),
             ("methods", methods.into()),
             ("fallbacks", json!(*self.fallbacks.lock().unwrap())),
         ];
-        totals.into_iter().chain(rest).map(|(name, value)| (name.to_owned(), value)).collect()
+        totals.chain(rest).map(|(name, value)| (name.to_owned(), value)).collect()
     }
 }

@@ -17,6 +17,8 @@ use crate::fs::transfer::xattr::{
     ACCESS_ACL, DEFAULT_ACL, Holder, follows_source, is_acl, path_of,
 };
 
+/// As an owner's user or group: whichever the copy has. chown takes it in the same way.
+pub const ANYONE: u32 = u32::MAX;
 const SET_IDS: u32 = 0o6000;
 const GROUP_ACCESS: u32 = 0o070;
 
@@ -40,7 +42,7 @@ pub struct Attributes<'a> {
 
 impl<'a> Attributes<'a> {
     pub fn of(entry: &'a Entry, preserve: Preserve) -> Self {
-        let meta = &entry.meta;
+        let (meta, preserve) = (&entry.meta, preserve.for_kind(entry.meta.kind()));
         Self {
             kind: meta.kind(),
             asked: preserve,
@@ -68,6 +70,11 @@ impl<'a> Attributes<'a> {
         self.owner.get_or_insert(old.owner);
         self.mode
             .get_or_insert((if ME.0 == 0 { old.mode } else { old.mode & !SET_IDS }, old.owner));
+    }
+
+    /// The same for a sync, which like rsync carries over only the mode.
+    pub fn inherit_mode(&mut self, old: &Meta) {
+        self.mode.get_or_insert((old.mode & !SET_IDS, old.owner));
     }
 
     fn has(&self, name: &CString) -> bool {
@@ -137,10 +144,11 @@ impl<'a> Attributes<'a> {
 
     /// Returns the owner that the copy now has, if that is known.
     fn set_owner(&self, fd: BorrowedFd<'_>) -> Result<Option<(u32, u32)>> {
-        let Some((user, group)) = self.owner.filter(|&owner| Some(owner) != self.present_owner)
-        else {
-            return Ok(self.present_owner);
-        };
+        let Some((user, group)) = self.owner else { return Ok(self.present_owner) };
+        let present = self.present_owner.unwrap_or((ANYONE, ANYONE));
+        if [ANYONE, present.0].contains(&user) && [ANYONE, present.1].contains(&group) {
+            return Ok(self.owner);
+        }
         let new_group = Some(Gid::from_raw_unchecked(group));
         let chown = |user| fs::chownat(fd, c"", user, new_group, AtFlags::EMPTY_PATH);
         match chown(Some(Uid::from_raw_unchecked(user))) {
@@ -154,7 +162,11 @@ impl<'a> Attributes<'a> {
     }
 
     fn clear_acls(&self, fd: BorrowedFd<'_>, is_open: bool) {
-        if self.mode.is_none() || !self.has_other_acls || self.kind.is_symlink() {
+        if self.mode.is_none()
+            || self.asked.skips_acls
+            || !self.has_other_acls
+            || self.kind.is_symlink()
+        {
             return;
         }
         for name in

@@ -11,6 +11,7 @@ use rustix::io::Errno;
 
 use super::attributes::{Attributes, take_back_access};
 use super::stage::{self, ME, part_name};
+use super::view::View;
 use super::{Origin, Target};
 use crate::fs::publish::sync_directory;
 use crate::fs::transfer::entry::{Entry, FileId, Meta, Place};
@@ -31,7 +32,8 @@ pub struct Dir {
     /// What is created in it inherits an ACL.
     pub(super) has_default_acl: bool,
     fd: OwnedFd,
-    /// In a leftover, hashes of the names that belong to this run.
+    pub(super) view: View,
+    /// In a leftover, and where a sync deletes, hashes of the names that belong to this run.
     kept: Mutex<HashSet<u64>>,
     /// `None` if it is not a copy of anything.
     copy_of: Option<(Arc<Dir>, Entry)>,
@@ -69,9 +71,19 @@ impl Dir {
             is_hidden: false,
             meta,
             fd,
+            view: View::default(),
             kept: Mutex::default(),
             copy_of: None,
         }
+    }
+
+    /// Stands for a directory that is not to be made.
+    pub(super) fn passed_over(&self, entry: &Entry) -> Result<Self> {
+        let fd = self.fd.try_clone().or_sink("open")?;
+        let mut dir =
+            Self::existing(Arc::clone(&self.target), fd, self.place.child(&entry.name), self.meta);
+        (dir.state, dir.view.is_passed_over) = (State::Imagined, true);
+        Ok(dir)
     }
 
     pub fn fd(&self) -> BorrowedFd<'_> {
@@ -88,8 +100,28 @@ impl Dir {
         dirs.map(|dir| dir.meta.id)
     }
 
+    /// Whether this is the directory `id` or inside it, below where the operands land.
+    pub fn lies_in(&self, id: FileId) -> bool {
+        let mut dirs = std::iter::successors(Some(self), |dir| Some(&*dir.copy_of.as_ref()?.0));
+        dirs.any(|dir| {
+            dir.meta.id == id && dir.place.parent.is_some() && dir.state != State::Imagined
+        })
+    }
+
     /// Makes or opens the copy of the directory `entry`.
     pub fn directory(self: &Arc<Self>, entry: &Entry) -> Result<Arc<Self>> {
+        if self.target.mirror.is_some() {
+            return self.mirror_directory(entry).map(Arc::new);
+        }
+        let (dir, report) = (self.child(entry)?, &self.target.report);
+        match dir.state {
+            State::Existing => report.counts.add(Count::Directories, 1),
+            _ => report.copied(Count::Directories, &self.place, &entry.name),
+        }
+        Ok(Arc::new(dir))
+    }
+
+    pub(super) fn child(self: &Arc<Self>, entry: &Entry) -> Result<Self> {
         let (target, name) = (&self.target, entry.name.to.as_c_str());
         let (fd, state) = self.open_child(entry)?;
         let mut meta = Meta::of(&fd).or_sink("open")?;
@@ -97,7 +129,9 @@ impl Dir {
             return Err(Fault::source("copy", "it is the same directory as its destination"));
         }
         // An earlier run may have made it read-only, and this one will do so again.
-        let resets_mode = state == State::Leftover || target.options.preserve.mode;
+        let is_placeholder = target.mirror.is_some() && entry.is_placeholder();
+        let resets_mode =
+            state == State::Leftover || (target.options.preserve.mode && !is_placeholder);
         if meta.mode & OWNER_ACCESS != OWNER_ACCESS && resets_mode && !target.options.dry_run {
             meta.mode |= OWNER_ACCESS;
             let _ = fs::chmod(path_of(fd.as_fd()), Mode::from_raw_mode(meta.mode));
@@ -113,21 +147,18 @@ impl Dir {
                 meta,
                 has_default_acl: self.has_default_acl || state == State::Leftover,
                 fd,
+                view: View::default(),
                 kept: Mutex::default(),
                 copy_of: None,
             },
         };
-        if name == c"." {
-            *target.merged.lock().unwrap() = Some(entry.clone());
-        } else {
-            dir.copy_of = Some((Arc::clone(self), entry.clone()));
+        match name == c"." {
+            _ if is_placeholder => {}
+            true => *target.merged.lock().unwrap() = Some(entry.clone()),
+            false => dir.copy_of = Some((Arc::clone(self), entry.clone())),
         }
         self.keep(name);
-        match state {
-            State::Existing => target.report.counts.add(Count::Directories, 1),
-            _ => target.report.copied(Count::Directories, &self.place, &entry.name),
-        }
-        Ok(Arc::new(dir))
+        Ok(dir)
     }
 
     fn open_child(&self, entry: &Entry) -> Result<(OwnedFd, State)> {
@@ -139,6 +170,11 @@ impl Dir {
             Some(_) if self.state == State::Leftover => {
                 stage::remove(self.fd(), name).or_sink("replace")?;
             }
+            // In a sync, the file stays for as long as the directory is hidden.
+            Some(_) if options.mirror.is_some() && options.inplace && !options.dry_run => {
+                self.displace(name)?;
+            }
+            Some(_) if options.mirror.is_some() => {}
             Some(_) => return Err(Fault::sink("copy a directory over", "it is not a directory")),
             None => {}
         }
@@ -174,7 +210,8 @@ impl Dir {
             opened => opened.or_sink("create")?,
         };
         let Some(meta) = stage::lock(self.fd(), &part, &fd)? else { return self.open_child(entry) };
-        let was_given_away = self.target.options.preserve.owner && meta.owner == entry.meta.owner;
+        let was_given_away =
+            self.target.options.preserve.owner && meta.owner.0 == entry.meta.owner.0;
         if state == State::Leftover && !stage::is_ours(&meta, &self.meta) && !was_given_away {
             let why = format!("another user's {part:?} is beside it");
             return Err(Fault::sink("create", why).remedy("remove that, or use --inplace"));
@@ -196,10 +233,19 @@ impl Dir {
     /// Marks `name` as whole and wanted.
     pub(super) fn keep(&self, name: &CStr) {
         if self.state == State::Leftover {
-            let mut kept = self.kept.lock().unwrap();
-            let hash = kept.hasher().hash_one(name);
-            kept.insert(hash);
+            self.note_wanted([name]);
         }
+    }
+
+    pub(super) fn note_wanted<'a>(&self, names: impl IntoIterator<Item = &'a CStr>) {
+        let mut kept = self.kept.lock().unwrap();
+        let hasher = kept.hasher().clone();
+        kept.extend(names.into_iter().map(|name| hasher.hash_one(name)));
+    }
+
+    pub(super) fn is_wanted(&self, name: &CStr) -> bool {
+        let kept = self.kept.lock().unwrap();
+        kept.contains(&kept.hasher().hash_one(name))
     }
 
     /// What the copy of `entry` must be given, once it has been created here.
@@ -230,6 +276,9 @@ impl Dir {
         if self.state == State::Leftover {
             self.prune().or_sink("clear an earlier attempt at")?;
         }
+        if self.state == State::Existing && self.target.is_dressed(self.fd(), entry) {
+            return Ok(());
+        }
         let mut attributes = Attributes::of(entry, options.preserve);
         attributes.has_other_acls = self.state != State::New || self.has_default_acl;
         attributes.is_old = self.state != State::New;
@@ -245,6 +294,7 @@ impl Dir {
         }
         if is_part {
             let (part, name) = (part_name(&entry.name.to), &entry.name.to);
+            parent.displace(name)?;
             let remedy = "it appeared meanwhile; the copy is beside it, as .NAME.pagepass-part";
             let renamed = fs::renameat(&parent.fd, &part, &parent.fd, name).or_sink("create");
             renamed.map_err(|f| f.remedy_for(&[Errno::NOTEMPTY, Errno::EXIST], remedy))?;
@@ -261,11 +311,10 @@ impl Dir {
     }
 
     fn prune(&self) -> std::io::Result<()> {
-        let kept = self.kept.lock().unwrap();
         for entry in fs::Dir::read_from(&self.fd)? {
             let entry = entry?;
             let name = entry.file_name();
-            if name != c"." && name != c".." && !kept.contains(&kept.hasher().hash_one(name)) {
+            if name != c"." && name != c".." && !self.is_wanted(name) {
                 stage::remove(self.fd(), name)?;
             }
         }
@@ -291,11 +340,13 @@ impl Dir {
 
 impl Drop for Dir {
     fn drop(&mut self) {
+        self.note_extraneous();
         if let Some((parent, entry)) = &self.copy_of
             && !self.target.is_interrupted()
             && !self.target.options.dry_run
             && let Err(fault) = self.finish(parent, entry)
         {
+            self.target.unsettle();
             self.target.report.fault(&parent.place, &entry.name, fault);
         }
     }

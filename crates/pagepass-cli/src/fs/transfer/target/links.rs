@@ -9,7 +9,7 @@ use rustix::fs::{AtFlags, linkat};
 
 use super::dir::Dir;
 use super::slot::Slot;
-use crate::fs::transfer::entry::{FileId, Meta, Place};
+use crate::fs::transfer::entry::{FileId, Meta, Name, Place};
 use crate::fs::transfer::fault::{Blame, Fault, Result};
 use crate::fs::transfer::options::Follow;
 use crate::fs::transfer::report::Count;
@@ -89,13 +89,14 @@ impl Links {
 }
 
 impl Made {
-    fn link(&self, slot: Slot) {
+    fn link(&self, mut slot: Slot) {
         let hash = self.hash.as_deref().copied();
         if self.is_linked(&slot) {
             return slot.keep_existing(hash);
         }
         match self.link_to(&slot) {
             Ok(made) => {
+                slot.verdict.first_name = Some(self.place.relative(&Name::new(self.name.clone())));
                 slot.dir.target.report.counts.add(Count::SkippedBytes, slot.entry.meta.size);
                 slot.conclude(Some(Count::HardLinks), made, hash);
             }

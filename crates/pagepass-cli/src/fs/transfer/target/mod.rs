@@ -12,11 +12,13 @@ mod dir;
 mod incoming;
 mod journal;
 mod links;
+mod mirror;
 mod node;
 mod slot;
 mod stage;
 #[cfg(test)]
 mod tests;
+mod view;
 mod waiting;
 mod whole;
 
@@ -76,6 +78,7 @@ pub struct Target {
     /// A directory on each file system that was written to.
     file_systems: Mutex<HashMap<u64, OwnedFd>>,
     interrupted: AtomicBool,
+    mirror: Option<mirror::Shared>,
 }
 
 impl Target {
@@ -95,7 +98,17 @@ impl Target {
         command.extend(sources.iter().map(|source| source.as_os_str().as_bytes()));
         let key = format!("{:016x}", digest(&[&command.join(&0)]) as u64);
         let name = stage::journal_name(key.as_bytes());
-        let journal = Journal::new(name, digest(&[&options.shape()]), JOURNAL_DELAY);
+        let mirror =
+            options.mirror.as_ref().map(|rules| mirror::Shared::new(rules, &landing, &report));
+        let mirror = mirror.transpose()?;
+        let dress = options.mirror.as_ref().map(|rules| {
+            format!(
+                "{:?}",
+                (&rules.chmod, &rules.chown, rules.owner, rules.group, options.preserve)
+            )
+        });
+        let subject = digest(&[&options.shape(), dress.unwrap_or_default().as_bytes()]);
+        let journal = Journal::new(name, subject, JOURNAL_DELAY);
         let mut finished =
             if options.dry_run { journal.peek(fd.as_fd()) } else { journal.resume(fd.as_fd()) };
         finished.sort_unstable();
@@ -114,6 +127,7 @@ impl Target {
             merged: Mutex::default(),
             file_systems: Mutex::default(),
             interrupted: AtomicBool::new(false),
+            mirror,
         };
         Ok(Arc::new(Dir::existing(Arc::new(target), landing.dir, root, meta)))
     }
@@ -123,7 +137,7 @@ impl Target {
         self.interrupted.store(true, SeqCst);
     }
 
-    fn is_interrupted(&self) -> bool {
+    pub fn is_interrupted(&self) -> bool {
         self.interrupted.load(SeqCst) || std::thread::panicking()
     }
 
@@ -135,7 +149,9 @@ impl Target {
         if self.journal.exists() {
             self.journal.remove(self.fd());
         }
+        self.delete_extraneous();
         if let Err(fault) = self.settle() {
+            self.unsettle();
             let path = self.root.destination(&Name::new(c".".into()));
             self.report.error(&fault.at(or_dot(&path)));
         }
@@ -145,7 +161,9 @@ impl Target {
         if self.options.dry_run {
             return Ok(());
         }
-        let merged = self.merged.lock().unwrap().take().map_or(Ok(()), |entry| {
+        let merged =
+            self.merged.lock().unwrap().take().filter(|entry| !self.is_dressed(self.fd(), entry));
+        let merged = merged.map_or(Ok(()), |entry| {
             Attributes::of(&entry, self.options.preserve).apply(self.fd(), true, &self.report)
         });
         if self.origin == Origin::Remote {

@@ -21,7 +21,11 @@ impl Dir {
     pub fn node(self: &Arc<Self>, entry: &Entry, text: &CStr) -> Result<()> {
         let (meta, options) = (&entry.meta, &self.target.options);
         let what = if meta.kind().is_symlink() { Count::Symlinks } else { Count::SpecialFiles };
-        let Some(slot) = self.admit_as(entry, what)? else { return Ok(()) };
+        let admitted = match options.mirror {
+            Some(_) => self.mirror_name(entry, meta.kind().is_symlink().then_some(text)),
+            None => self.admit_as(entry, what),
+        };
+        let Some(slot) = admitted? else { return Ok(()) };
         if slot.is_kept() {
             slot.keep_existing(None);
         } else if slot.has_same_node(text) {
@@ -58,7 +62,8 @@ impl Dir {
         }
         let (part, replace) = (part_name(name), self.target.options.existing != Existing::Keep);
         stage::remove(self.fd(), &part).or_sink("create")?;
-        let result = make(&part).and_then(|()| stage::publish(self.fd(), &part, name, replace));
+        let result = make(&part).and_then(|()| self.back_up(name));
+        let result = result.and_then(|()| stage::publish(self.fd(), &part, name, replace));
         // A rename between two names of one file succeeds, and leaves both.
         self.unlink(&part);
         result
@@ -74,12 +79,13 @@ impl Slot {
             fs::readlinkat(dir.fd(), self.name(), Vec::new())
                 .is_ok_and(|old| old.as_c_str() == text)
         };
-        (dir.target.origin == Origin::Remote || dir.state == State::Leftover)
+        dir.target.mirror.is_none()
+            && (dir.target.origin == Origin::Remote || dir.state == State::Leftover)
             && self.old.is_some_and(|old| (old.kind(), old.device) == (new.kind(), new.device))
             && (!new.kind().is_symlink() || has_text())
     }
 
-    fn dress_node(&self, name: &CStr, attributes: Attributes<'_>) -> Result<()> {
+    pub(super) fn dress_node(&self, name: &CStr, attributes: Attributes<'_>) -> Result<()> {
         let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let node = fs::openat(self.dir.fd(), name, flags, Mode::empty()).or_sink("open")?;
         attributes.apply(node.as_fd(), false, &self.dir.target.report)

@@ -11,6 +11,7 @@ use super::Origin;
 use super::attributes::Attributes;
 use super::dir::{Dir, State};
 use super::stage::ME;
+use super::view::Verdict;
 use crate::fs::kind::{Class, FileSystem};
 use crate::fs::transfer::entry::{Entry, Meta, Name, Place, c_string, path};
 use crate::fs::transfer::fault::{Blame, Fault, Result};
@@ -32,13 +33,17 @@ pub struct Slot {
     /// Other names of the same file wait for this one.
     pub(super) is_first_link: bool,
     is_kept: bool,
+    pub(super) verdict: Verdict,
 }
 
 impl Dir {
     /// Decides what to do about a file. `None` means that it is a hard link to another, and is
     /// taken care of. Look at [`Slot::is_kept`] before writing.
     pub fn admit(self: &Arc<Self>, entry: &Entry) -> Result<Option<Slot>> {
-        self.admit_as(entry, Count::Files)
+        match self.target.mirror {
+            Some(_) => self.mirror_name(entry, None),
+            None => self.admit_as(entry, Count::Files),
+        }
     }
 
     pub(super) fn admit_as(self: &Arc<Self>, entry: &Entry, what: Count) -> Result<Option<Slot>> {
@@ -46,14 +51,7 @@ impl Dir {
         if target.wants_directory && entry.name.operand.is_some() {
             return Err(Fault::sink("copy into", "there is no such directory"));
         }
-        let mut slot = Slot {
-            dir: Arc::clone(self),
-            entry: entry.clone(),
-            old: self.look_up(&entry.name.to)?,
-            writes_through: false,
-            is_first_link: false,
-            is_kept: false,
-        };
+        let mut slot = Slot::new(self, entry)?;
         slot.is_kept = self.state == State::Existing && !slot.may_replace(what)?;
         // A file that `-u` finds up to date can stand for its source. One that is newer cannot.
         let is_copy = |old: Meta| {
@@ -70,6 +68,18 @@ impl Dir {
 }
 
 impl Slot {
+    pub(super) fn new(dir: &Arc<Dir>, entry: &Entry) -> Result<Self> {
+        Ok(Self {
+            dir: Arc::clone(dir),
+            entry: entry.clone(),
+            old: dir.look_up(&entry.name.to)?,
+            writes_through: false,
+            is_first_link: false,
+            is_kept: false,
+            verdict: Verdict::default(),
+        })
+    }
+
     pub fn name(&self) -> &CStr {
         &self.entry.name.to
     }
@@ -96,8 +106,11 @@ impl Slot {
         self.old.is_some_and(|old| self.dir.target.was_finished(&self.entry.meta, &old))
     }
 
-    /// Opens the regular file that has the name now.
+    /// Opens the regular file that has the name now, or stands in for it.
     pub fn open_old(&self) -> Result<OwnedFd> {
+        if let Some(basis) = self.open_basis() {
+            return basis;
+        }
         let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
         let old = fs::openat(self.dir.fd(), self.name(), flags, Mode::empty()).or_sink("read")?;
         self.check_is_old(&old).map(|()| old)
@@ -170,6 +183,7 @@ impl Slot {
         if let Some(what) = what {
             target.report.copied(what, place, &self.entry.name);
         }
+        self.account(what);
         target.report.hashed(place, &self.entry.name, hash);
         if std::mem::take(&mut self.is_first_link) {
             target.links.made(&self, what.is_some(), hash);

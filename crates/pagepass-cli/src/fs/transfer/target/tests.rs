@@ -63,7 +63,8 @@ fn files_that_the_first_release_finished_are_known() {
     let temp = tempfile::tempdir().unwrap();
     fs::write(temp.path().join(".194759721b24226c.pagepass-log"), fixture("tree.notes")).unwrap();
     let [mode, owner, times, links, xattrs] = [true; 5];
-    let preserve = Preserve { mode, owner, times, links, xattrs, default_mode: false };
+    let preserve =
+        Preserve { mode, owner, times, links, xattrs, default_mode: false, ..Preserve::default() };
     let dir = open(temp.path(), "src", Options { recursive: true, preserve, ..Options::default() });
     let time = (1_798_550_719, 783_698_238);
     let source = file(10_011_154, 1000, time, time);

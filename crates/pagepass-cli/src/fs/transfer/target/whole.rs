@@ -18,7 +18,10 @@ impl Dir {
     /// Whether [`write_whole`](Self::write_whole) gives the same result as a slot would.
     pub fn takes_whole(&self, entry: &Entry) -> bool {
         let options = &self.target.options;
-        self.state == State::New && (self.is_hidden || !options.sync) && !options.may_link(entry)
+        self.state == State::New
+            && (self.is_hidden || !options.sync)
+            && !options.may_link(entry)
+            && self.is_plain()
     }
 
     pub fn write_whole(&self, entry: &Entry, bytes: &[u8]) -> Result<()> {
@@ -34,6 +37,7 @@ impl Dir {
         };
         let (made, dressed) = fill().inspect_err(|_| self.unlink(&name.to)).or_sink("write")?;
         target.report.copied(Count::Files, &self.place, name);
+        self.list_new(entry);
         dressed.and_then(|()| target.note_finished(&entry.meta, &made))
     }
 }

@@ -7,6 +7,8 @@ use globset::{Candidate, GlobBuilder, GlobSet, GlobSetBuilder};
 use crate::base::failure::Failure;
 use crate::fs::transfer::entry::{Name, Place, c_string, path};
 use crate::fs::transfer::landing::split;
+use crate::fs::transfer::mirror::filter::Filter;
+use crate::fs::transfer::options::Options;
 
 pub struct Exclude {
     /// In the order of `patterns`.
@@ -14,6 +16,8 @@ pub struct Exclude {
     patterns: Vec<Pattern>,
     /// Some pattern looks at more than the last name.
     needs_path: bool,
+    /// What a sync has in the place of all that.
+    pub filter: Filter,
 }
 
 struct Pattern {
@@ -24,10 +28,12 @@ struct Pattern {
 }
 
 impl Exclude {
-    pub fn new(texts: &[String]) -> Result<Self, Failure> {
+    pub fn new(options: &Options) -> Result<Self, Failure> {
+        let filter = options.mirror.as_ref().map(|rules| Filter::new(&rules.rules, false));
+        let filter = filter.transpose().map_err(Failure::usage)?.unwrap_or_default();
         let bad = |error| Failure::usage(format_args!("--exclude: {error}"));
         let (mut globs, mut patterns) = (GlobSetBuilder::new(), Vec::new());
-        for text in texts {
+        for text in &options.exclude {
             // rsync's `dir/***` is the directory with all that is in it.
             let pattern = text.strip_suffix("***").filter(|dir| dir.ends_with('/')).unwrap_or(text);
             let body = pattern.trim_end_matches('/');
@@ -45,7 +51,7 @@ impl Exclude {
             });
         }
         let needs_path = patterns.iter().any(|p| p.is_path || p.text.contains("**"));
-        Ok(Self { globs: globs.build().map_err(bad)?, patterns, needs_path })
+        Ok(Self { globs: globs.build().map_err(bad)?, patterns, needs_path, filter })
     }
 
     pub fn matches(&self, place: &Place, name: &Name, is_directory: bool) -> bool {

@@ -4,23 +4,30 @@
 //! when the last thing in it is done.
 
 mod exclude;
+mod mirror;
 mod pool;
+mod sink;
 
 use std::collections::HashSet;
 use std::ffi::{CStr, CString};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use rustix::fs::{CWD, FileType, Mode, OFlags, RawDir, openat, readlinkat};
 use rustix::io::Errno;
 
 pub use exclude::Exclude;
+pub use mirror::{is_one_file, read_filter_file};
 use pool::{Pool, Worker};
 pub use pool::{Threads, thread};
+pub use sink::Sink;
 
 use super::entry::{Entry, FileId, Meta, Name, Place, Xattrs};
 use super::fault::{Blame, Fault, Result};
+use super::landing::rounds;
+use super::mirror::selection::Selection;
 use super::names::is_work_name;
 use super::options::{Follow, Options};
 use super::report::Report;
@@ -35,57 +42,31 @@ const WORTH_SHARING: usize = 8;
 /// Nothing waits behind a file of this size.
 const SLOW_FILE: u64 = 1 << 20;
 
-/// Whoever makes the copies.
-pub trait Sink: Sync {
-    /// Its side of a directory. It is dropped once all that is inside has been handed over.
-    type Dir: Send + Sync;
-    /// What it keeps for each thread.
-    type State: Default;
-    /// Whether [`file`](Self::file) will read at once, so that opening first saves a `stat`.
-    const READS: bool;
-
-    fn directory(&self, at: &Folder<Self::Dir>, entry: &Entry) -> Result<Self::Dir>;
-
-    /// Something whose bytes are to be copied.
-    fn file(
-        &self,
-        state: &mut Self::State,
-        at: &Arc<Folder<Self::Dir>>,
-        entry: &Entry,
-        opened: Option<OwnedFd>,
-    ) -> Result<()>;
-
-    /// A symbolic link with its text, or a FIFO, socket or device to be made anew.
-    fn node(&self, at: &Folder<Self::Dir>, entry: &Entry, text: &CStr) -> Result<()>;
-
-    /// Returns once all that was handed over has been made.
-    fn end_round(&self) {}
-
-    /// Ends the walk early.
-    fn is_closed(&self) -> bool {
-        false
-    }
-}
-
 /// An open source directory, and its counterpart in the sink.
 pub struct Folder<D> {
     pub dir: D,
     pub place: Arc<Place>,
-    /// `None` above the operands, whose paths start at the current directory.
+    /// `None` where the names are operands, whose paths start at the current directory.
     fd: Option<OwnedFd>,
     id: FileId,
     depth: usize,
     follows: bool,
     parent: Option<Arc<Self>>,
+    view: mirror::View,
 }
 
 impl<D> Folder<D> {
+    fn root(dir: D, place: Arc<Place>, follows: bool) -> Self {
+        let view = mirror::View::default();
+        Self { dir, place, fd: None, id: (0, 0), depth: 0, follows, parent: None, view }
+    }
+
     pub fn fd(&self) -> BorrowedFd<'_> {
         self.fd.as_ref().map_or(CWD, AsFd::as_fd)
     }
 
     pub fn is_mount_point(&self, entry: &Entry) -> bool {
-        self.depth > 0 && entry.meta.id.0 != self.id.0
+        self.fd.is_some() && entry.meta.id.0 != self.id.0
     }
 
     /// Opens an entry for reading. If a FIFO has taken a regular file's place, that does not block.
@@ -108,6 +89,8 @@ struct Listed {
     name: Name,
     kind: FileType,
     inode: u64,
+    /// In a sync, what the operands want of this directory, if they name it.
+    selection: Option<Box<Selection>>,
 }
 
 enum Task<D> {
@@ -126,8 +109,18 @@ pub struct Walk<'a, S> {
 }
 
 impl<S: Sink> Walk<'_, S> {
-    /// Walks each round of operands in turn. They land in `root`.
-    pub fn run(&self, rounds: Vec<Vec<Name>>, root: impl Fn() -> S::Dir, place: &Arc<Place>) {
+    /// Walks the `sources`, which land in `root`. In a copy, one source may get the name `rename`.
+    pub fn run(
+        &self,
+        sources: &[PathBuf],
+        rename: Option<&CStr>,
+        root: impl Fn() -> S::Dir,
+        place: &Arc<Place>,
+    ) {
+        if self.options.mirror.is_some() {
+            return self.mirror(sources, root(), place);
+        }
+        let rounds = rounds(sources, rename);
         // One file must not overwrite another, as `a/x b/x DIR` would. Directories merge.
         let (mut taken, has_clashes) = (HashSet::new(), rounds.len() > 1);
         let follows = self.options.follow != Follow::Never;
@@ -152,12 +145,16 @@ impl<S: Sink> Walk<'_, S> {
 
     fn run_round(&self, operands: Vec<Name>, dir: S::Dir, place: Arc<Place>) {
         let follows = self.options.follow != Follow::Never;
-        let root = Folder { dir, place, fd: None, id: (0, 0), depth: 0, follows, parent: None };
+        let root = Folder::root(dir, place, follows);
         let useful = if self.options.recursive { usize::MAX } else { operands.len() };
         let Threads { least, most } = self.threads;
         let threads = Threads { least: least.min(useful), most: most.min(useful) };
-        let unknown = |name| Listed { name, kind: FileType::Unknown, inode: 0 };
+        let unknown = |name| Listed { name, kind: FileType::Unknown, inode: 0, selection: None };
         let first = Task::Visit(Arc::new(root), operands.into_iter().rev().map(unknown).collect());
+        self.run_tasks(threads, first);
+    }
+
+    fn run_tasks(&self, threads: Threads, first: Task<S::Dir>) {
         Pool::run(threads, first, |worker| {
             let mut state = S::State::default();
             while let Some(task) = worker.next() {
@@ -173,13 +170,17 @@ impl<S: Sink> Walk<'_, S> {
 
     fn list(&self, worker: &Worker<'_, Task<S::Dir>>, folder: Arc<Folder<S::Dir>>) -> Vec<Listed> {
         let mut batch = Vec::new();
+        let fail = |fault| {
+            let above = folder.place.parent.as_deref().unwrap_or(&folder.place);
+            self.report.fault(above, &folder.place.name, fault);
+        };
+        if self.options.mirror.is_some() {
+            return self.list_mirrored(worker, &folder).map_err(fail).unwrap_or_default();
+        }
         match read_batch(folder.fd(), &mut batch).or_source("list") {
-            Ok(true) => worker.push(Task::List(folder)),
+            Ok(true) => worker.push(Task::List(Arc::clone(&folder))),
             Ok(false) => {}
-            Err(fault) => {
-                let above = folder.place.parent.as_deref().unwrap_or(&folder.place);
-                self.report.fault(above, &folder.place.name, fault);
-            }
+            Err(fault) => fail(fault),
         }
         batch
             .sort_unstable_by_key(|listed| std::cmp::Reverse((listed.kind.is_dir(), listed.inode)));
@@ -213,7 +214,7 @@ impl<S: Sink> Walk<'_, S> {
             if entry.meta.kind().is_dir() || entry.meta.size >= SLOW_FILE {
                 give_away(std::mem::take(&mut batch));
             }
-            match self.hand_over(state, folder, &entry, opened) {
+            match self.hand_over(state, folder, &entry, opened, listed.selection) {
                 Ok(Some(child)) => worker.push(Task::List(Arc::new(child))),
                 Ok(None) => {}
                 Err(fault) => self.report.fault(&folder.place, &entry.name, fault),
@@ -228,7 +229,7 @@ impl<S: Sink> Walk<'_, S> {
         at: &Folder<S::Dir>,
         Listed { name, kind, .. }: &Listed,
     ) -> Result<Option<(Entry, Option<OwnedFd>)>> {
-        let stat = || Meta::at(at.fd(), name.from(), at.follows).or_source("read");
+        let stat = || at.stat(name);
         let is_vague = *kind == FileType::Unknown || (kind.is_symlink() && at.follows);
         let known = is_vague.then(stat);
         let kind = if let Some(Ok(meta)) = &known { meta.kind() } else { *kind };
@@ -259,16 +260,20 @@ impl<S: Sink> Walk<'_, S> {
             meta.mode = meta.mode & !0o7777 | if gets_all { 0o777 } else { 0o666 };
         }
         let xattrs = self.xattrs(at, name, opened.as_ref())?;
-        Ok(Some((Entry { name: name.clone(), meta, xattrs }, opened)))
+        let mut entry = Entry { name: name.clone(), meta, xattrs };
+        if self.options.mirror.is_some() {
+            self.note_visit(at, &entry);
+            self.sink.adapt(&mut entry);
+        }
+        Ok(Some((entry, opened)))
     }
 
     fn xattrs(&self, at: &Folder<S::Dir>, name: &Name, opened: Option<&OwnedFd>) -> Result<Xattrs> {
         let preserve = self.options.preserve;
-        if !preserve.mode && !preserve.xattrs {
+        if !preserve.acls() && !preserve.xattrs {
             return Ok(Vec::new());
         }
-        let wanted =
-            |name: &CStr| if xattr::is_acl(name) { preserve.mode } else { preserve.xattrs };
+        let wanted = |name: &CStr| preserve.keeps(name);
         let path = || xattr::path_through(at.fd(), name.from());
         match opened {
             Some(fd) => Holder::Open(fd.as_fd()).read(wanted),
@@ -285,10 +290,11 @@ impl<S: Sink> Walk<'_, S> {
         at: &Arc<Folder<S::Dir>>,
         entry: &Entry,
         opened: Option<OwnedFd>,
+        selection: Option<Box<Selection>>,
     ) -> Result<Option<Folder<S::Dir>>> {
         match entry.meta.kind() {
             FileType::Directory => {
-                return self.enter(at, entry, opened.ok_or_else(Fault::changed)?);
+                return self.enter(at, entry, opened.ok_or_else(Fault::changed)?, selection);
             }
             FileType::Symlink => {
                 let text = readlinkat(at.fd(), entry.name.from(), Vec::new()).or_source("read")?;
@@ -306,21 +312,26 @@ impl<S: Sink> Walk<'_, S> {
         at: &Arc<Folder<S::Dir>>,
         entry: &Entry,
         fd: OwnedFd,
+        selection: Option<Box<Selection>>,
     ) -> Result<Option<Folder<S::Dir>>> {
         let (id, follows) = (entry.meta.id, self.options.follow == Follow::Always);
         let mut above = std::iter::successors(Some(&**at), |folder| folder.parent.as_deref());
-        if follows && above.any(|folder| folder.id == id) {
+        if follows && selection.is_none() && above.any(|folder| folder.id == id) {
             return Err(Fault::source("copy", "its links go round in a circle").remedy("use -P"));
         }
         if at.depth == MAX_DEPTH {
             return Err(Fault::source("copy", format!("it is over {MAX_DEPTH} levels deep")));
         }
         let dir = self.sink.directory(at, entry)?;
+        if self.options.mirror.is_some() {
+            return self.descend(at, entry, dir, Some(fd), selection);
+        }
         if self.options.one_file_system && at.is_mount_point(entry) {
             return Ok(None);
         }
         let (place, parent) = (at.place.child(&entry.name), Some(Arc::clone(at)));
-        Ok(Some(Folder { dir, place, fd: Some(fd), id, depth: at.depth + 1, follows, parent }))
+        let (depth, view) = (at.depth + 1, mirror::View::default());
+        Ok(Some(Folder { dir, place, fd: Some(fd), id, depth, follows, parent, view }))
     }
 }
 
@@ -332,7 +343,12 @@ fn read_batch(dir: BorrowedFd<'_>, batch: &mut Vec<Listed>) -> rustix::io::Resul
         let name = entry.file_name();
         if name != c"." && name != c".." {
             let name = Name::new(CString::from(name));
-            batch.push(Listed { name, kind: entry.file_type(), inode: entry.ino() });
+            batch.push(Listed {
+                name,
+                kind: entry.file_type(),
+                inode: entry.ino(),
+                selection: None,
+            });
         }
         if batch.len() >= BATCH && entries.is_buffer_empty() {
             return Ok(true);
