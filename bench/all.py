@@ -8,6 +8,7 @@ PATH the peers that docs/performance.md names.
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -27,9 +28,12 @@ RACES = {
     " --tools pagepass cp cpz --workloads small overwrite",
     "remote-copy": "remote_copy.py --rounds 1 --mebibytes 1024 --file-system tmpfs"
     " --workloads encrypted",
+    "sync": "sync.py --rounds 3 --files 50000 --mebibytes 512 --file-system tmpfs"
+    " --workloads unchanged blocks",
     "download": "download.py --rounds 3 --mib 256 --workloads http https",
     "pipe": "pipe.py --rounds 3 --mebibytes 512 --workloads file pipe",
-    "follow": "follow.py --rounds 3 --mib 128 --workloads backlog",
+    "follow": "follow.py --rounds 3 --mib 128 --workloads backlog"
+    " --contestants 'tail | socat' 'collect, TLS'",
 }
 PEERS = {
     "nginx -v": (1, 31),
@@ -50,10 +54,9 @@ def check_peers() -> None:
         print(command.split()[0], found[0], file=sys.stderr)
 
 
-def row(race: str, title: str, cost: str, medians: dict[str, Sample]) -> str:
-    """The first of pagepass's entries against the cheapest other program."""
-    ours = next(name for name in medians if name.startswith("pagepass"))
-    peers = [name for name in medians if not name.startswith("pagepass")]
+def row(race: str, title: str, cost: str, medians: dict[str, Sample], peers: list[str]) -> str:
+    """The first of pagepass's entries against the cheapest peer."""
+    ours = next(name for name in medians if name not in peers)
     best = min(peers, key=lambda name: medians[name][cost])
 
     def ratio(word: str) -> str:
@@ -71,7 +74,7 @@ def main() -> None:
     check_peers()
     binary, rows = rig.pagepass(options.pagepass), []
     for race in options.workloads:
-        script, *flags = RACES[race].split()
+        script, *flags = shlex.split(RACES[race])
         with tempfile.NamedTemporaryFile("r") as results:
             command = [sys.executable, str(rig.HERE / script), "--pagepass", binary, *flags]
             environment = os.environ | {rig.RESULTS: results.name}

@@ -44,4 +44,4 @@ def paired(
         low, middle, high = statistics.quantiles(ratios * 2, method="inclusive")
         spread = f"{middle:.2f}x the cost of {names[0]} ({low:.2f} to {high:.2f})"
         print(f"{title:8} {name:15} {figures}  {spread}", flush=True)
-    record(title, medians, cost)
+    record(title, medians, cost, names[1:])

@@ -166,7 +166,9 @@ def medians_of(runs: dict[str, list[Sample]]) -> dict[str, Sample]:
     """
     medians: dict[str, Sample] = {name: {} for name in runs}
     for column in dict.fromkeys(column for rows in runs.values() for column in rows[0]):
-        table = {name: [r[column] for r in rows] for name, rows in runs.items() if column in rows[0]}
+        table = {
+            name: [r[column] for r in rows] for name, rows in runs.items() if column in rows[0]
+        }
         rounds = list(zip(*table.values(), strict=True))
         can_scale = all(0 < value < math.inf for values in rounds for value in values)
         levels = [statistics.geometric_mean(values) if can_scale else 1 for values in rounds]
@@ -186,11 +188,11 @@ def report(title: str, medians: dict[str, Sample], cost: str, peers: Iterable[st
         if best and sample[cost]:
             ratio = f"  {medians[best][cost] / sample[cost]:5.2f}x best peer"
         print(f"{title:12} {name:18} {figures}{ratio}", flush=True)
-    record(title, medians, cost)
+    record(title, medians, cost, rivals)
 
 
-def record(title: str, medians: dict[str, Sample], cost: str) -> None:
+def record(title: str, medians: dict[str, Sample], cost: str, peers: Sequence[str]) -> None:
     """Hands a race's figures to `all.py`, if that is who asked for them."""
     if RESULTS in os.environ:
         with open(os.environ[RESULTS], "a") as results:
-            print(json.dumps([title, cost, medians]), file=results)
+            print(json.dumps([title, cost, medians, peers]), file=results)

@@ -59,10 +59,9 @@ fn html_rows(page: &[u8]) -> Option<Vec<Row>> {
 fn decode(mut text: &[u8]) -> Vec<u8> {
     let mut bytes = Vec::new();
     while let Some((&first, rest)) = text.split_first() {
-        let digit = |at: usize| char::from(*rest.get(at)?).to_digit(16);
-        let escaped = digit(0).zip(digit(1)).filter(|_| first == b'%');
-        bytes.push(escaped.map_or(first, |(high, low)| (high * 16 + low) as u8));
-        text = &rest[if escaped.is_some() { 2 } else { 0 }..];
+        let (byte, rest) = pagepass_http::path::next_byte(text).unwrap_or((first, rest));
+        bytes.push(byte);
+        text = rest;
     }
     bytes
 }
