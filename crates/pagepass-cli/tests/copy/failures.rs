@@ -160,16 +160,17 @@ fn logs_that_never_rest_arrive_as_a_start_of_themselves() {
     scene.write("s/large", bytes(6, 3 * MIB));
     let script = "while :; do echo line >> s/small; echo line >> s/large; done";
     let _writer = Daemon::start(scene.program("sh").args(["-c", script]));
-    eventually("the writer has begun", || scene.path("s/small").exists());
+    eventually("the writer has begun", || scene.read("s/large").len() > 3 * MIB);
     for args in
         both_ways("-aT", "s", "d").iter().map(String::as_str).chain(["-aT s d"]).cycle().take(6)
     {
+        let before = ["small", "large"].map(|name| (name, scene.read(&format!("s/{name}"))));
         scene.copy(args);
-        for name in ["small", "large"] {
+        for (name, before) in before {
+            // A file can hold half a line for an instant, where a write crosses a page.
             let copy = scene.read(&format!("d/{name}"));
-            assert!(
-                copy.ends_with(b"line\n") && scene.read(&format!("s/{name}")).starts_with(&copy)
-            );
+            assert!(copy.starts_with(&before), "{args}: {name}");
+            assert!(scene.read(&format!("s/{name}")).starts_with(&copy), "{args}: {name}");
         }
     }
 }
