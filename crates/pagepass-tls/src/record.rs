@@ -5,7 +5,7 @@
 
 use rustls::crypto::cipher::{
     AeadKey, InboundOpaqueMessage, Iv, MessageDecrypter, MessageEncrypter, NONCE_LEN,
-    OutboundPlainMessage,
+    OutboundChunks, OutboundPlainMessage,
 };
 use rustls::{
     AlertDescription, ConnectionTrafficSecrets, Error, ProtocolVersion, SupportedCipherSuite,
@@ -110,22 +110,21 @@ impl SendKeys {
         // AWS-LC guards against a repeated nonce, and takes the first that it sees for that of
         // record 0. So if rustls has sent that record, seal another and drop it.
         if keys.sequence > 0 {
-            keys.engine.encrypt(message(DATA, &[]), 0)?;
+            keys.engine.encrypt(message(DATA, OutboundChunks::new_empty()), 0)?;
         }
         Ok(keys)
     }
 
     /// One record, of at most [`MAX_PLAIN`] bytes.
-    pub fn seal(&mut self, kind: u8, plain: &[u8]) -> Vec<u8> {
+    pub fn seal(&mut self, kind: u8, plain: OutboundChunks<'_>) -> Vec<u8> {
         let sealed = self.engine.encrypt(message(kind, plain), self.sequence);
         self.sequence += 1;
         sealed.expect("a record is short enough").encode()
     }
 }
 
-fn message(kind: u8, plain: &[u8]) -> OutboundPlainMessage<'_> {
-    let (typ, version, payload) = (kind.into(), ProtocolVersion::TLSv1_2, plain.into());
-    OutboundPlainMessage { typ, version, payload }
+fn message(kind: u8, payload: OutboundChunks<'_>) -> OutboundPlainMessage<'_> {
+    OutboundPlainMessage { typ: kind.into(), version: ProtocolVersion::TLSv1_2, payload }
 }
 
 impl ReceiveKeys {
@@ -183,7 +182,7 @@ mod tests {
             let mut sender = SendKeys::new(suite, sent).unwrap();
             let mut receiver = ReceiveKeys::new(suite, received).unwrap();
             for byte in 0..40 {
-                let mut record = sender.seal(DATA, &[byte]);
+                let mut record = sender.seal(DATA, [byte][..].into());
                 assert_eq!(receiver.open(&mut record), Ok((DATA, &[byte][..])), "{suite:?}");
             }
         }
@@ -196,7 +195,7 @@ mod tests {
         let mut keys = SendKeys::new(SUITE, (1, secrets)).unwrap();
         let number = |bytes: &[u8]| u64::from_be_bytes(*bytes.first_chunk().unwrap());
         let (used, first) =
-            (number(&keys.seal(DATA, b"x")[HEADER..]), number(&keys.material().iv[4..]));
+            (number(&keys.seal(DATA, b"x"[..].into())[HEADER..]), number(&keys.material().iv[4..]));
         // The used ones differ from `used` only in their low bits, as do the kernel's from `first`.
         assert_ne!(used >> 48, first >> 48);
         assert_eq!(first >> 48, (first + (1 << 40)) >> 48);

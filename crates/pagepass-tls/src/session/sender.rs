@@ -8,6 +8,7 @@ use pagepass::{Error, Progress, Side, Stop};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{OFlags, fcntl_getfl};
 use rustls::AlertDescription;
+use rustls::crypto::cipher::OutboundChunks;
 
 use super::buffers::{Held, MAX_BATCH, MAX_PREFIX, send, with_scratch};
 use super::receiver::KEY_UPDATE;
@@ -84,7 +85,7 @@ impl Sender {
         let socket = socket.as_fd();
         let len = bytes.len().min(self.prepare(socket)?.try_into().unwrap_or(usize::MAX));
         if self.place != Place::Kernel {
-            self.seal_and_send(socket, &bytes[..len])?;
+            self.seal_and_send(socket, &[&bytes[..len]])?;
             return Ok(len);
         }
         match send(socket, &[IoSlice::new(&bytes[..len])])? {
@@ -150,11 +151,15 @@ impl Sender {
             self.kernel_allowance -= progress.bytes;
             return Ok(Some(progress.stop).filter(|&stop| stop != Stop::BudgetSpent));
         }
+        if let Some(sent) = queue.take_memory(len, |plain| self.seal_and_send(socket, plain)) {
+            sent.map_err(of_sink)?;
+            return Ok(self.wants_write().then_some(Stop::SinkFull));
+        }
         with_scratch(|scratch| {
             let read = queue.read(&mut scratch[..len as usize]);
             // Even if a file failed: what came before it may be whole responses.
             let filled = read.as_ref().map_or_else(Error::moved, |progress| progress.bytes);
-            self.seal_and_send(socket, &scratch[..filled as usize]).map_err(of_sink)?;
+            self.seal_and_send(socket, &[&scratch[..filled as usize]]).map_err(of_sink)?;
             Ok(match read?.stop {
                 _ if self.wants_write() => Some(Stop::SinkFull),
                 Stop::SourceEmpty => Some(Stop::SourceEmpty),
@@ -250,16 +255,20 @@ impl Sender {
                 }
             };
         }
-        self.unsent.push(&self.keys.seal(kind, payload));
+        self.unsent.push(&self.keys.seal(kind, payload.into()));
         Ok(())
     }
 
     /// Follows [`prepare`](Self::prepare), which keeps `plain` within a batch.
-    fn seal_and_send(&mut self, socket: BorrowedFd<'_>, plain: &[u8]) -> io::Result<()> {
+    fn seal_and_send(&mut self, socket: BorrowedFd<'_>, plain: &[&[u8]]) -> io::Result<()> {
+        let mut plain = OutboundChunks::new(plain);
+        let is_full = plain.len() == self.batch * MAX_PLAIN;
         let (unsent, mut records) =
             (std::mem::take(&mut self.unsent), [const { Vec::new() }; MAX_BATCH]);
         let (mut pieces, mut count) = ([IoSlice::new(unsent.get()); MAX_BATCH + 1], 1);
-        for (fragment, record) in plain.chunks(MAX_PLAIN).zip(&mut records) {
+        for record in records.iter_mut().take(plain.len().div_ceil(MAX_PLAIN)) {
+            let fragment;
+            (fragment, plain) = plain.split_at(MAX_PLAIN);
             *record = self.keys.seal(record::DATA, fragment);
             (pieces[count], count) = (IoSlice::new(record), count + 1);
         }
@@ -274,7 +283,7 @@ impl Sender {
                 Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
                 _ => {}
             }
-        } else if plain.len() == self.batch * MAX_PLAIN {
+        } else if is_full {
             self.batch = (self.batch * 2).min(MAX_BATCH);
         }
         Ok(())

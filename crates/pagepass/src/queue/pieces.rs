@@ -52,6 +52,28 @@ impl<M: AsRef<[u8]>, F: QueuedFile> SendQueue<M, F> {
         })
     }
 
+    /// Gives `take` the first `len` bytes where they lie, and then drops them, if they are all in
+    /// a few pieces of memory. That saves a sink that transforms them the copy of [`Self::read`].
+    pub fn take_memory<T>(&mut self, len: u64, take: impl FnOnce(&[&[u8]]) -> T) -> Option<T> {
+        let len = len.min(self.len);
+        let (mut slices, mut count, mut left) = ([&[][..]; 32], 0, len as usize);
+        let mut pieces = self.pieces();
+        while left > 0 {
+            let bytes = match pieces.next()? {
+                PieceRef::Copied(bytes) => bytes,
+                PieceRef::Shared(memory, range) => &memory.as_ref()[range],
+                PieceRef::File(..) => return None,
+            };
+            *slices.get_mut(count)? = &bytes[..left.min(bytes.len())];
+            (left, count) = (left - slices[count].len(), count + 1);
+        }
+        let taken = take(&slices[..count]);
+        drop(pieces);
+        self.tally.memory += len;
+        self.advance(len);
+        Some(taken)
+    }
+
     /// Drops the first `len` bytes, or all if there are fewer. They are in no [`Tally`](super::Tally).
     pub fn skip(&mut self, len: u64) {
         self.advance(len.min(self.len));
