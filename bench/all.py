@@ -33,7 +33,7 @@ RACES = {
     "download": "download.py --rounds 3 --mib 256 --workloads http https",
     "pipe": "pipe.py --rounds 3 --mebibytes 512 --workloads file pipe",
     "follow": "follow.py --rounds 3 --mib 128 --workloads backlog"
-    " --contestants 'tail | socat' 'collect, TLS'",
+    " --contestants 'tail into socat' 'collect, TLS'",
 }
 PEERS = {
     "nginx -v": (1, 31),

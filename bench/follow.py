@@ -26,7 +26,7 @@ LOGS, OUT, STATE = WORK / "logs", WORK / "out", WORK / "state"
 LOG = LOGS / "app.log"
 PORT = rig.free_port()
 
-TAIL, RSYSLOG = "tail | socat", "rsyslog"
+TAIL, RSYSLOG = "tail into socat", "rsyslog"
 OURS = {
     "raw": ["--raw"],
     "raw, append-only": ["--raw", "--append-only"],
