@@ -20,8 +20,8 @@ RACES = {
     "serve": "serve.py --rounds 15 --seconds 0.15 --workloads 1k 16k 64k 10k-files 1m 64m close",
     "many-files": "serve.py --rounds 5 --seconds 0.3 --workloads 200k-cold 200k-files",
     "upload": "upload.py --rounds 5 --workloads 256m",
-    "https": "https.py --rounds 3 --seconds 0.6",
-    "http2": "http2.py --rounds 5 --seconds 0.15 --workloads 1k 16k 1m 16k-tls 1m-tls",
+    "https": "https.py --rounds 7 --seconds 0.4",
+    "http2": "http2.py --rounds 5 --seconds 0.3 --workloads 1k 16k 1m 16k-tls 1m-tls",
     "relay": "relay.py --rounds 11 --seconds 0.15 --workloads 1k 64k 1m stream",
     "gateway": "gateway.py --rounds 7 --seconds 0.2 --workloads 1k 64k 1m 1k-h2-tls",
     "copy": "local_copy.py --rounds 5 --files 30000 --file-systems tmpfs --caches hot"

@@ -57,16 +57,16 @@ def nginx(variant: str, port: int, tls: bool) -> list[object]:
 
 
 def command(server: str, port: int, tls: bool, options: argparse.Namespace) -> list[object]:
-    """Each pagepass-METHOD is pagepass with that method forced."""
-    name, _, variant = server.partition("-")
+    """Each pagepass-METHOD is pagepass with that method forced, and a path is another build."""
+    name, _, variant = (server, "", "") if "/" in server else server.partition("-")
     if name == "nginx":
         return nginx(variant, port, tls)
-    if name != "pagepass":
-        return [*(lighttpd(port, tls) if name == "lighttpd" else h2o(port, tls))]
+    if name in ("lighttpd", "h2o"):
+        return [*(lighttpd if name == "lighttpd" else h2o)(port, tls)]
     flags: list[object] = ["--tls-cert", CERTIFICATE, "--tls-key", KEY] if tls else []
     flags += ["--method", variant] if variant else []
     listen = ["--listen", f"127.0.0.1:{port}", "--workers", 1]
-    return [options.pagepass, "serve", ROOT, *listen, *flags]
+    return [options.pagepass if name == "pagepass" else name, "serve", ROOT, *listen, *flags]
 
 
 def load(race: Race, port: int, requests: int) -> float:
