@@ -215,10 +215,11 @@ class Race(NamedTuple):
 EVERYONE = ["pagepass", *PEERS]
 LOGGED = f"pagepass --access-log {WORK}/access.log"
 RACES = {name: Race(partial(loads, load), "us CPU", EVERYONE) for name, load in WORKLOADS.items()}
+# lighttpd starts to answer with errors when it is asked for this many files this quickly.
+STEADY = [name for name in EVERYONE if name != "lighttpd"]
 RACES |= {
-    # lighttpd starts to answer with errors when it is asked for this many files this quickly.
-    "200k-files": RACES["200k-files"]._replace(entrants=[n for n in EVERYONE if n != "lighttpd"]),
-    "200k-cold": Race(partial(loads, WORKLOADS["200k-files"], is_cold=True), "us CPU", EVERYONE),
+    "200k-files": RACES["200k-files"]._replace(entrants=STEADY),
+    "200k-cold": Race(partial(loads, WORKLOADS["200k-files"], is_cold=True), "us CPU", STEADY),
     "log": Race(partial(loads, WORKLOADS["4k"]), "us CPU", [LOGGED, "pagepass"]),
     "mix": Race(partial(runs, mix), "us p99", EVERYONE),
     "slow-disk": Race(partial(runs, slow_disk), "us p99", EVERYONE),
