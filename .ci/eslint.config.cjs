@@ -1,4 +1,4 @@
 module.exports = [
   require("@eslint/js").configs.recommended,
-  { languageOptions: { sourceType: "script", globals: require("globals").browser } },
+  { languageOptions: { sourceType: "module", globals: require("globals").browser } },
 ];

@@ -18,6 +18,7 @@ fn main() -> io::Result<()> {
         ("hello", hello::seeds()),
         ("response", response::seeds()),
         ("http2_client", http2_client::seeds()),
+        ("link", vec![b"1.read.1772960700.2.ann/inbox/a/b\x17".to_vec()]),
         ("filter", vec![b"+ /a/**/[!b-c]*\nP,! *.o/\n!\nhide a/***\na/b.o".to_vec()]),
         (
             "listing",

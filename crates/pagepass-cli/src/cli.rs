@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 
-use crate::cmd::{bench, collect, copy, doctor, follow, pipe, relay, serve, sync};
+use crate::cmd::{bench, collect, copy, doctor, follow, pipe, relay, serve, sign, sync};
 
 /// Moves bytes between files, sockets and pipes without copying them through user space
 #[derive(Parser)]
@@ -48,6 +48,13 @@ pub enum Command {
 
 SIGHUP reloads the settings, SIGUSR1 reopens the log, and SIGTERM drains.")]
     Serve(Box<serve::Args>),
+
+    /// Make a link to a served file or folder, which works without a password until it expires
+    #[command(after_help = "Examples:
+  openssl rand -hex 32 > link-key        # serve takes it as --link-key-file too
+  pagepass sign --link-key-file link-key https://example.org/report.pdf
+  pagepass sign --link-key-file link-key --upload --expires 2h https://example.org/inbox/")]
+    Sign(sign::Args),
 
     /// Relay, balance and mirror TCP connections
     #[command(after_help = "Examples:

@@ -19,7 +19,7 @@ use std::process::ExitCode;
 
 use self::base::failure::Failure;
 use self::cli::{Cli, Command};
-use self::cmd::{bench, collect, copy, doctor, follow, pipe, relay, serve, sync};
+use self::cmd::{bench, collect, copy, doctor, follow, pipe, relay, serve, sign, sync};
 
 fn main() -> ExitCode {
     let command = Cli::read().command;
@@ -35,6 +35,7 @@ fn main() -> ExitCode {
     }
     let result = match command {
         Command::Serve(args) => serve::run(*args),
+        Command::Sign(args) => sign::run(args),
         Command::Relay(args) => relay::run(*args),
         Command::Copy(args) => copy::run(*args),
         Command::Sync(args) => sync::run(*args),

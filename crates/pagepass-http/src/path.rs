@@ -124,8 +124,24 @@ fn escape(bytes: &[u8], out: &mut Vec<u8>, keep: impl Fn(u8) -> bool) {
 
 /// The still encoded value of `name` in a query that starts with `?`. A bare `name` has an empty one.
 pub fn parameter<'a>(query: &'a [u8], name: &str) -> Option<&'a [u8]> {
-    query.get(1..)?.split(|&byte| byte == b'&').find_map(|pair| {
+    parameters(query, name).next()
+}
+
+/// Each value of a [`parameter`] that may be repeated.
+pub fn parameters<'a>(query: &'a [u8], name: &str) -> impl Iterator<Item = &'a [u8]> {
+    query.get(1..).unwrap_or_default().split(|&byte| byte == b'&').filter_map(move |pair| {
         let rest = pair.strip_prefix(name.as_bytes())?;
         if rest.is_empty() { Some(rest) } else { rest.strip_prefix(b"=") }
     })
+}
+
+/// Decodes a parameter's value, in which `+` is a space. `None` for a bad escape.
+pub fn decode_value(mut encoded: &[u8]) -> Option<Vec<u8>> {
+    let mut value = Vec::with_capacity(encoded.len());
+    while let Some(&first) = encoded.first() {
+        let byte;
+        (byte, encoded) = next_byte(encoded)?;
+        value.push(if first == b'+' { b' ' } else { byte });
+    }
+    Some(value)
 }

@@ -8,4 +8,5 @@ pub mod follow;
 pub mod pipe;
 pub mod relay;
 pub mod serve;
+pub mod sign;
 pub mod sync;

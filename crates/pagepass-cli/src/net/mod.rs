@@ -5,6 +5,7 @@ mod address;
 pub mod download;
 mod gather;
 pub mod http;
+pub mod link;
 mod listener;
 mod lookup;
 mod loopback;

@@ -68,7 +68,10 @@ fn the_page_is_whole_in_itself_and_its_text_stays_text() {
     browser.args(pagepass_testkit::is_root().then_some("--no-sandbox"));
     browser.arg(format!("--user-data-dir={}/profile", directory.path().display()));
     let dom = String::from_utf8(run(browser.arg(&page)).stdout).unwrap();
-    assert_eq!(["<svg", "<table"].map(|tag| dom.matches(tag).count()), [7, 3]);
+    assert_eq!(
+        ["<figure", "<table", "\"winner\">At "].map(|tag| dom.matches(tag).count()),
+        [7, 3, 3]
+    );
     assert!(dom.contains("&lt;i id=x&gt;&amp;") && !dom.contains("<i "));
 }
 

@@ -6,11 +6,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 use std::process::Command;
 
-use pagepass_testkit::{assert_same, bytes, eventually, need, run};
+use pagepass_testkit::{assert_same, bytes, need, run};
 use serde_json::{Value, json};
 
 use crate::support::{Browser, Server, Site};
-use crate::uploads::{TOKEN, writable};
 
 const NAMES: [&[u8]; 7] = [b"a", b"a?x", b"my:file", b"<b>", b"\"&amp;", b"#%41 ", b"\xff"];
 
@@ -95,10 +94,7 @@ fn in_a_browser_names_stay_text_and_the_page_sorts_filters_and_fits_a_phone() {
         server.write(format!("e/{name}"), vec![0; size]);
     }
     let phone = json!({"width": 360, "height": 700, "deviceScaleFactor": 2, "mobile": true});
-    browser.call(
-        "/goog/cdp/execute",
-        json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": phone}),
-    );
+    browser.devtools("Emulation.setDeviceMetricsOverride", phone);
     browser.open(&server.url("/e/"));
     assert_eq!(browser.run("return document.documentElement.scrollWidth"), 360);
     assert_eq!(shown(), json!(["sub/", long, "v9", "v10"]));
@@ -107,33 +103,4 @@ fn in_a_browser_names_stay_text_and_the_page_sorts_filters_and_fits_a_phone() {
     browser.click("th:nth-child(2) button");
     browser.type_into("#filter", "V");
     assert_eq!(shown(), json!(["v9", "v10"]));
-}
-
-#[test]
-fn in_a_browser_a_dropped_file_is_uploaded_after_signing_in() {
-    need!("chromedriver");
-    let (server, browser, content) =
-        (writable(Site::new(), &[]), Browser::start(&[]), bytes(2, 3 << 20));
-    server.write_beside("folder/deep/x", "x");
-    let files = [server.write_beside("né #1.bin", &content), server.beside("folder")];
-    browser.open(&server.url("/"));
-    for kind in ["dragEnter", "dragOver", "drop"] {
-        let drag = json!({"type": kind, "x": 200, "y": 200, "data": {"items": [], "files": files, "dragOperationsMask": 1}});
-        browser
-            .call("/goog/cdp/execute", json!({"cmd": "Input.dispatchDragEvent", "params": drag}));
-    }
-    for secret in ["wrong", TOKEN] {
-        eventually("it asks for the token", || browser.run("return login.hidden") == false);
-        browser.run("secret.value = ''");
-        browser.type_into("#secret", &format!("{secret}\n"));
-    }
-    eventually("the listing shows them", || {
-        browser.run("return document.querySelectorAll('tbody a').length") == 3
-    });
-    assert_eq!(
-        browser.run("return [...document.querySelectorAll('progress')].map(bar => bar.value)"),
-        json!([1, 1])
-    );
-    assert_same(&fs::read(server.path("né #1.bin")).unwrap(), &content);
-    assert_eq!(server.get("/folder/deep/x", &[]).text(), "x");
 }

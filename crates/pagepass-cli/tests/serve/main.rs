@@ -16,6 +16,7 @@ mod listing;
 mod neighbours;
 mod paths;
 mod process;
+mod sharing;
 mod siblings;
 mod sites;
 mod support;

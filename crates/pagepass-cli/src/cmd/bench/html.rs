@@ -1,86 +1,82 @@
-//! The results as one HTML file, with plots in SVG and no script.
+//! The results as one HTML file, with bars and no script.
 
 use std::fmt::Write;
 
-use super::report::{Figures, Job, Report, Row};
+use super::report::{Job, Report, Row};
 use super::table::{LEGEND, cells, grouped};
 use crate::base::html::escaped;
 use crate::base::units::Size;
-
-/// Of a plot, in its own units.
-const WIDTH: f64 = 480.0;
-const LABELS: f64 = 160.0;
-const VALUES: f64 = 60.0;
-const LINE: f64 = 18.0;
 
 pub fn render(report: &Report) -> String {
     let mut page = format!(
         "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
          <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
          <title>What zero-copy gains here</title>\n<style>\n{}</style>\n\
-         <h1>What zero-copy gains here</h1>\n<p>{}.\n<p>{LEGEND}\n",
+         <h1>What zero-copy gains here</h1>\n<p>{}.\n\
+         <p>A longer bar is always better. Grey is read-write, which copies every byte.\n",
         include_str!("page.css"),
         escaped(&report.setting()),
     );
     for (job, rows) in report.jobs() {
+        let (title, winner, verdict) = (job.title(), report.winner(rows), report.verdict(job));
         let _ = writeln!(
             page,
-            "<h2>{}</h2>\n<p>{}\n<div class=\"plots\">",
-            job.title(),
-            report.verdict(job)
+            "<h2>{title}</h2>\n<p class=\"winner\">{winner}\n<p>{verdict}\n<div class=\"plots\">"
         );
-        page += &plot("Throughput in MiB/s: more is better", rows, |figures| {
-            [figures.bytes_per_second / f64::from(1 << 20), 0.0]
+        page += &plot("MiB per CPU second", rows, grouped, |row| {
+            Some(1024.0 / row.figures.as_ref()?.cpu_seconds_per_gib())
         });
-        page += &plot("CPU in ms per GiB, system and then user: less is better", rows, |figures| {
-            [figures.system_seconds_per_gib * 1e3, figures.user_seconds_per_gib * 1e3]
+        page += &plot("MiB per second", rows, grouped, |row| {
+            Some(row.figures.as_ref()?.bytes_per_second / f64::from(1 << 20))
         });
         if job == Job::Relay {
-            page += &plot("p99 of a round trip in µs: less is better", rows, |figures| {
-                [figures.p99_seconds.unwrap_or(0.0) * 1e6, 0.0]
-            });
+            let p99 = |row: &Row| row.figures.as_ref()?.p99_seconds;
+            let caption = "Speed of the slowest 1% of round trips, against read-write";
+            page += &plot(
+                caption,
+                rows,
+                |gain| format!("{gain:.2}x"),
+                |row| Some(p99(rows.iter().find(|base| base.size == row.size)?)? / p99(row)?),
+            );
         }
-        page += "</div>\n";
-        page += &table(&cells(report, rows));
+        let table = table(&cells(report, rows));
+        let _ = writeln!(
+            page,
+            "</div>\n<details><summary>All figures</summary>\n<p>{LEGEND}\n{table}</details>"
+        );
     }
     report.gaps().for_each(|gap| _ = writeln!(page, "<p>{gap}"));
     page + "</html>\n"
 }
 
-/// A bar for each row that ran, in two parts.
-fn plot(caption: &str, rows: &[Row], parts: fn(&Figures) -> [f64; 2]) -> String {
-    let bars: Vec<_> =
-        rows.iter().filter_map(|row| Some((row, parts(row.figures.as_ref()?)))).collect();
+/// A bar for each row that has a `value`, of which more is better.
+fn plot(
+    caption: &str,
+    rows: &[Row],
+    shown: fn(f64) -> String,
+    value: impl Fn(&Row) -> Option<f64>,
+) -> String {
+    let bars: Vec<_> = rows
+        .iter()
+        .filter_map(|row| Some((row, value(row).filter(|it| it.is_finite())?)))
+        .collect();
     // A reflink moves nothing, and would flatten every other bar.
     let scaled = bars.iter().filter(|(row, _)| row.method != "reflink");
-    let longest =
-        scaled.map(|(_, [first, second])| first + second).fold(f64::MIN_POSITIVE, f64::max);
-    let length = |value: f64| (value / longest).min(1.0) * (WIDTH - LABELS - VALUES);
-    let (mut shapes, mut y) = (String::new(), 0.0);
+    let longest = scaled.map(|(_, value)| *value).fold(f64::MIN_POSITIVE, f64::max);
+    let mut figure = format!("<figure><figcaption>{caption}</figcaption>\n");
     for group in bars.chunk_by(|(a, _), (b, _)| a.size == b.size) {
-        let _ = write!(shapes, r#"<text y="{}">{}</text>"#, y + LINE / 2.0, Size(group[0].0.size));
-        for &(row, [first, second]) in group {
+        let _ = writeln!(figure, "<h3>{}</h3>", Size(group[0].0.size));
+        for &(row, value) in group {
             let class = if row.method == "read-write" { "copying" } else { "kernel" };
-            let (middle, end) = (LABELS + length(first), LABELS + length(first + second));
-            let (top, centre, height) = (y + 2.0, y + LINE / 2.0, LINE - 4.0);
+            let (method, percent) = (row.method, (value / longest).min(1.0) * 100.0);
             let _ = writeln!(
-                shapes,
-                r#"<text x="{:.0}" y="{centre}" text-anchor="end">{}</text><rect class="{class}" x="{LABELS}" y="{top}" width="{:.1}" height="{height}"/><rect class="{class} user" x="{middle:.1}" y="{top}" width="{:.1}" height="{height}"/><text x="{:.1}" y="{centre}">{}</text>"#,
-                LABELS - 6.0,
-                row.method,
-                middle - LABELS,
-                end - middle,
-                end + 4.0,
-                grouped(first + second),
+                figure,
+                r#"<span>{method}</span><div class="{class}" style="width: {percent:.1}%"></div><data value="{value}">{}</data>"#,
+                shown(value),
             );
-            y += LINE;
         }
-        y += LINE / 2.0;
     }
-    format!(
-        "<figure><figcaption>{caption}</figcaption>\n\
-         <svg viewBox=\"0 0 {WIDTH} {y}\" role=\"img\" aria-label=\"{caption}\">\n{shapes}</svg></figure>\n"
-    )
+    figure + "</figure>\n"
 }
 
 fn table(cells: &[Vec<String>]) -> String {

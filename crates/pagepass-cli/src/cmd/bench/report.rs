@@ -185,6 +185,35 @@ impl Report {
         gaps.into_iter().filter_map(|(is_missing, why)| is_missing.then_some(why))
     }
 
+    /// Which method did a job best at its largest size, in words. CPU time decides, since a receiver
+    /// on loopback can limit the speed.
+    pub fn winner(&self, rows: &[Row]) -> String {
+        let size = rows.iter().filter(|row| row.figures.is_some()).map(|row| row.size).max();
+        let rivals = rows.iter().filter(|row| Some(row.size) == size);
+        let mut rivals: Vec<_> =
+            rivals.filter_map(|row| Some((row.method, self.gain(row)?))).collect();
+        rivals.sort_by(|a, b| b.1.cpu.total_cmp(&a.1.cpu));
+        let (Some(size), [(best, gain), (second, next), ..]) = (size.map(Size), &rivals[..]) else {
+            return "No two methods could be compared.".into();
+        };
+        let mut text = match gain.cpu >= next.cpu * CLEAR_LEAD {
+            true => format!("At {size}, {best} wins"),
+            false => format!("At {size}, {best} and {second} tie"),
+        };
+        let fastest = rivals.iter().max_by(|a, b| a.1.speed.total_cmp(&b.1.speed));
+        match fastest.filter(|it| it.1.speed >= gain.speed * CLEAR_LEAD) {
+            Some((method, _)) => text += &format!(" on CPU, and {method} is the fastest."),
+            None => text += ".",
+        }
+        if *best != "read-write" {
+            let Gain { speed, cpu } = gain;
+            text += &format!(
+                " Against read-write, {best} does {cpu:.1} times the work per CPU second, at {speed:.1} times the speed."
+            );
+        }
+        text
+    }
+
     /// What to know about a job's rows.
     pub fn verdict(&self, job: Job) -> String {
         let from = |size: Option<u64>| {
@@ -214,17 +243,40 @@ mod tests {
 
     use super::*;
 
+    fn row(size: u64, method: &'static str, millis: u64, cpu_millis: u64) -> Row {
+        let (elapsed, cpu) = (Duration::from_millis(millis), Duration::from_millis(cpu_millis));
+        let timed = Sample { bytes: 1 << 30, elapsed, cpu, ..Sample::default() };
+        let figures = Some(Figures::new(timed, &Sample::default()));
+        Row { job: Job::Send, size, method, figures, unsupported: None }
+    }
+
+    #[test]
+    fn the_winner_takes_clearly_the_least_cpu_at_the_largest_size() {
+        let winner = |mmap, sendfile| {
+            let small = [row(1, "read-write", 9, 9), row(1, "mmap", 1, 1)];
+            let large = [
+                row(2, "read-write", 90, 90),
+                row(2, "mmap", 30, mmap),
+                row(2, "sendfile", 45, sendfile),
+            ];
+            let report =
+                Report::new(small.into_iter().chain(large).collect(), Path::new("."), None);
+            report.winner(&report.results)
+        };
+        assert_eq!(
+            winner(60, 30),
+            "At 2 B, sendfile wins on CPU, and mmap is the fastest. Against read-write, sendfile does 3.0 times the work per CPU second, at 2.0 times the speed."
+        );
+        assert!(winner(30, 31).starts_with("At 2 B, mmap and sendfile tie."));
+        assert_eq!(winner(200, 200), "At 2 B, read-write wins on CPU, and mmap is the fastest.");
+    }
+
     #[test]
     fn sendfile_wins_from_the_size_after_its_last_loss() {
-        let row = |size, method, millis| {
-            let (elapsed, cpu) = (Duration::from_millis(millis), Duration::from_millis(100));
-            let timed = Sample { bytes: 1 << 30, elapsed, cpu, ..Sample::default() };
-            let figures = Some(Figures::new(timed, &Sample::default()));
-            Row { job: Job::Send, size, method, figures, unsupported: None }
-        };
         let pairs = [(1, 50), (2, 99), (3, 80), (4, 50)];
-        let rows = pairs
-            .map(|(size, millis)| [row(size, "read-write", 100), row(size, "sendfile", millis)]);
+        let rows = pairs.map(|(size, millis)| {
+            [row(size, "read-write", 100, 100), row(size, "sendfile", millis, 100)]
+        });
         let report = Report::new(rows.into_iter().flatten().collect(), Path::new("."), None);
         assert_eq!(
             (report.sendfile_wins_from.speed, report.sendfile_wins_from.cpu),

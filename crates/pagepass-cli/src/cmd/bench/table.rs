@@ -80,7 +80,7 @@ pub fn render(report: &Report) -> String {
             });
             cells.collect()
         }));
-        lines.push(format!("  {}", report.verdict(job)));
+        lines.extend([report.winner(rows), report.verdict(job)].map(|text| format!("  {text}")));
     }
     lines.push(String::new());
     lines.extend(LEGEND.split_inclusive(". ").map(|sentence| sentence.trim_end().to_owned()));

@@ -12,6 +12,7 @@ use super::stats::Stats;
 use crate::daemon::log::{self, Log, Record, Writer, escape_text};
 use crate::daemon::metrics::Handle;
 use crate::daemon::upstream::Backend;
+use crate::net::link;
 
 /// What nginx logs for a client that left before it was answered.
 pub const CLIENT_LEFT: Status = Status(499);
@@ -52,7 +53,7 @@ macro_rules! fields {
 fields! {
     Client "client" Host "host" Method "method" Target "target" Protocol "protocol"
     Status "status" Bytes "bytes" Seconds "seconds" Referer "referer" UserAgent "user_agent"
-    User "user" RequestId "request_id" Upstream "upstream" UpstreamStatus "upstream_status"
+    User "user" Destination "destination" RequestId "request_id" Upstream "upstream" UpstreamStatus "upstream_status"
     ConnectSeconds "connect_seconds" UpstreamSeconds "upstream_seconds"
 }
 
@@ -104,6 +105,8 @@ pub struct Facts {
     pub site: u16,
     /// Only a name that has been verified.
     pub user: Option<Box<[u8]>>,
+    /// The new path of a MOVE.
+    pub destination: Option<Box<[u8]>>,
 }
 
 /// From a handler on another thread.
@@ -162,6 +165,9 @@ impl Note {
                 Field::Referer => Some(line.text(key, referrer)),
                 Field::UserAgent => Some(line.text(key, agent)),
                 Field::User => self.facts().user.as_ref().map(|user| line.text(key, user)),
+                Field::Destination => {
+                    self.facts().destination.as_ref().map(|to| line.text(key, to))
+                }
                 Field::RequestId => Some(line.text(key, id)),
                 Field::Upstream => {
                     upstream.and_then(|it| it.backend.as_ref()).map(|it| line.text(key, &it.label))
@@ -202,7 +208,7 @@ impl AccessLog {
             let parts =
                 [method, request.target, request.authority, referrer, first(Known::UserAgent)];
             for (part, end) in parts.into_iter().zip(&mut ends) {
-                text.extend_from_slice(part);
+                link::push_redacted(part, &mut text);
                 *end = text.len() as u32;
             }
             if layout.fields.contains(&Field::RequestId) {
@@ -256,6 +262,8 @@ impl AccessLog {
                 }
                 if !fields.is_empty() {
                     note.push(fields, outcome, &mut Record::after(line));
+                } else if note.facts().destination.is_some() {
+                    note.push(&[Field::Destination], outcome, &mut Record::after(line));
                 }
             }),
         }

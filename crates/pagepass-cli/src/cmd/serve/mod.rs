@@ -11,6 +11,7 @@ mod deferred;
 mod downstream;
 mod files;
 mod gateway;
+mod glob;
 mod halt;
 mod handler;
 mod http1;

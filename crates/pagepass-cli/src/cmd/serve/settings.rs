@@ -143,6 +143,14 @@ fn sites(top: &Located<Options>, former: Option<&Sites>) -> Result<Sites, Failur
                 "{key} is for the whole server (move it up under [serve])"
             )));
         }
+        let prefix = mount::prefix_of(site, &site.place)?;
+        let mut globs = site.readers.iter().chain(&site.writers).flat_map(|rule| &rule.paths);
+        if let Some(glob) = globs.find(|glob| !glob.may_reach(&prefix)) {
+            return Err(site.place.failure(format_args!(
+                "the rule for {} covers nothing in this site (start it with the site's path)",
+                glob.text
+            )));
+        }
     }
     let all = site_options(top, &top.place);
     if all.is_empty() {

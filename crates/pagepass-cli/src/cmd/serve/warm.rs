@@ -43,7 +43,7 @@ fn each_match(
     settings: &Settings,
     mut visit: impl FnMut(&Walk, &[u8], u64),
 ) -> rustix::io::Result<()> {
-    let mut walk = Walk::new(site, &[site.prefix(), b"/"].concat())?;
+    let mut walk = Walk::new(site, &[site.prefix(), b"/"].concat(), None, None)?;
     while let Some(found) = walk.next(site).transpose() {
         // A folder that cannot be read is passed over.
         let Ok((path, entry)) = found else { continue };

@@ -17,6 +17,8 @@ const MAX_FILE: u64 = 16 * 1024;
 /// Below this length, a token can be found by trying all that are as short.
 const STRONG_LEN: usize = 16;
 
+const SEVERAL_LINES: &str = "has more than one line";
+
 const HOW_TO_MAKE: &str = "make one with: head -c 32 /dev/urandom | base64 > FILE";
 
 /// A shared secret: one line of text.
@@ -27,6 +29,15 @@ impl Token {
     /// Reads a token file. A byte order mark, line ends of any kind, and blank space around the
     /// token make no difference.
     pub fn read(path: &Path) -> Result<Self, Failure> {
+        Self::read_by(path, Self::parse)
+    }
+
+    /// Reads a file of one token a line, with comments. A line `[NAME]` names those below it.
+    pub fn read_all(path: &Path) -> Result<Vec<(Option<String>, Self)>, Failure> {
+        Self::read_by(path, Self::parse_all)
+    }
+
+    fn read_by<T>(path: &Path, parse: fn(&[u8]) -> Result<T, &'static str>) -> Result<T, Failure> {
         let mut bytes = Vec::new();
         File::open(path).and_then(|file| file.take(MAX_FILE + 1).read_to_end(&mut bytes)).map_err(
             |error| {
@@ -35,7 +46,7 @@ impl Token {
                     .remedy(if is_closed { "let this user read it" } else { HOW_TO_MAKE })
             },
         )?;
-        Self::parse(&bytes).map_err(|fault| {
+        parse(&bytes).map_err(|fault| {
             Failure::new(format_args!("the token file {} {fault}", path.display()))
                 .remedy(HOW_TO_MAKE)
         })
@@ -47,17 +58,44 @@ impl Token {
             return Err("is larger than 16 KiB");
         }
         let (text, is_lossy) = text::decode(bytes)?;
-        // 0x1a is the end-of-file mark that DOS tools append.
-        let token = text.trim_matches(|c: char| c.is_whitespace() || "\u{feff}\x1a".contains(c));
+        let token = text.trim_matches(is_padding);
         if token.is_empty() {
             Err("is empty")
         } else if token.contains(['\r', '\n']) {
-            Err("has more than one line")
+            Err(SEVERAL_LINES)
         } else if is_lossy || token.contains(char::is_control) {
             Err("is not text")
         } else {
             Ok(Self(token.to_owned()))
         }
+    }
+
+    fn parse_all(bytes: &[u8]) -> Result<Vec<(Option<String>, Self)>, &'static str> {
+        let is_alone = match Self::parse(bytes) {
+            Err(SEVERAL_LINES) => false,
+            alone => alone.map(|_| true)?,
+        };
+        let (text, mut name, mut tokens) = (text::decode(bytes)?.0, None, Vec::new());
+        for line in text.split(['\r', '\n']).map(|line| line.trim_matches(is_padding)) {
+            // A lone token may start with a `#`.
+            if line.is_empty() || line.starts_with(if is_alone { "# " } else { "#" }) {
+                continue;
+            }
+            let token =
+                Self::parse(line.as_bytes()).and_then(|token| match line.contains('\u{fffd}') {
+                    true => Err("is not text"),
+                    false => Ok(token),
+                })?;
+            match line.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).map(str::trim) {
+                Some("") => return Err("has a [] without a name"),
+                Some(heading) => name = Some(heading.to_owned()),
+                None if !is_alone && line.contains(char::is_whitespace) => {
+                    return Err("has a space in a token; put a name on a line above it, as [NAME]");
+                }
+                None => tokens.push((name.clone(), token)),
+            }
+        }
+        if tokens.is_empty() { Err("has no token") } else { Ok(tokens) }
     }
 
     /// A new token of 256 random bits.
@@ -87,6 +125,11 @@ impl Token {
     pub fn is_weak(&self) -> bool {
         self.0.len() < STRONG_LEN
     }
+}
+
+/// 0x1a is the end-of-file mark that DOS tools append.
+fn is_padding(c: char) -> bool {
+    c.is_whitespace() || "\u{feff}\x1a".contains(c)
 }
 
 impl fmt::Debug for Token {
@@ -126,6 +169,7 @@ mod tests {
         assert!(Token::parse(&little[2..]).unwrap_err().contains("save it as UTF-8"));
         for file in files {
             assert_eq!(Token::parse(file).unwrap().reveal(), "s3cret/+=", "{file:?}");
+            assert_eq!(Token::parse_all(file).unwrap()[0].1.reveal(), "s3cret/+=", "{file:?}");
         }
     }
 
@@ -136,6 +180,21 @@ mod tests {
         assert_eq!(Token::parse(b"\x80\x81\x82").unwrap_err(), "is not text");
         let endless = Token::read(Path::new("/dev/zero")).unwrap_err();
         assert!(endless.to_string().contains("larger than 16 KiB"));
+    }
+
+    #[test]
+    fn neither_a_name_nor_a_comment_is_ever_a_token() {
+        let read = |text: &str| {
+            let tokens = Token::parse_all(text.as_bytes())?.into_iter();
+            let shown =
+                tokens.map(|(name, token)| format!("{}={}", name.unwrap_or_default(), token.0));
+            Ok::<_, &str>(shown.collect::<Vec<_>>().join(","))
+        };
+        assert_eq!(read("a\r\n#old\r\n[ ci ]\r\nb\n\n c \n"), Ok("=a,ci=b,ci=c".into()));
+        assert_eq!(read("#a b\n"), Ok("=#a b".into()));
+        for text in ["[ci]\n", "# none yet\n", "[ci]\n#a\n", "[]\na", "ci a\nbot b"] {
+            assert!(read(text).is_err(), "{text}");
+        }
     }
 
     #[test]

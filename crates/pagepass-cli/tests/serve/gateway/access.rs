@@ -45,6 +45,30 @@ fn no_spelling_of_a_path_gets_around_a_stricter_site() {
 }
 
 #[test]
+fn a_rule_holds_for_an_upstream_which_sees_no_session() {
+    let (site, upstream) = (Site::new(), Upstream::echo());
+    site.write_beside("users", "ann:pw");
+    let proxy = format!("--proxy=/api={upstream}");
+    let server = site.serve(&[
+        &*proxy,
+        "--password-file=users",
+        "--private=false",
+        "--readers=/api/admin=ann",
+    ]);
+    for path in ["/api/admin", "/api/%61dmin/x", "/api/admin;a=b/x", "/api/ADMIN", "/api/admin\\x"]
+    {
+        assert_eq!(server.get(path, &[]).status, 401, "{path}");
+    }
+    let secret = "Authorization: Basic YW5uOnB3";
+    let signed_in = server.connect().ask("POST", "/?sign-in", &[secret], b"");
+    let cookie = signed_in.field("set-cookie").unwrap().split(';').next().unwrap();
+    let cookies = format!("Cookie: a=1; {cookie}; b=2");
+    assert_eq!(server.get("/api/admin", &[&cookies]).status, 401);
+    let seen = server.get("/api/admin", &[&cookies, secret]).text();
+    assert!(seen.contains("a=1; b=2") && !seen.contains("YW5u"), "{seen}");
+}
+
+#[test]
 fn a_password_guards_every_method_and_stays_with_pagepass() {
     let (site, upstream) = (Site::new(), Upstream::echo());
     site.write_beside("users", format!("ann:{}", bcrypt::hash("pw", 4).unwrap()));

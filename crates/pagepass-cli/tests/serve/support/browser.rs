@@ -66,6 +66,26 @@ impl Browser {
         self.call("/execute/sync", json!({"script": script, "args": []}))
     }
 
+    /// Waits until an expression is true in the page.
+    pub fn wait_for(&self, condition: &str) {
+        eventually(condition, || self.run(&format!("return Boolean({condition})")) == true);
+    }
+
+    pub fn devtools(&self, command: &str, parameters: Value) {
+        self.call("/goog/cdp/execute", json!({"cmd": command, "params": parameters}));
+    }
+
+    /// Presses keys, wherever the focus is.
+    pub fn press(&self, keys: &str) {
+        let stroke =
+            |key: char| ["keyDown", "keyUp"].map(|kind| json!({"type": kind, "value": key}));
+        let strokes: Vec<_> = keys.chars().flat_map(stroke).collect();
+        self.call(
+            "/actions",
+            json!({"actions": [{"type": "key", "id": "keys", "actions": strokes}]}),
+        );
+    }
+
     pub fn click(&self, selector: &str) {
         self.call(&format!("{}/click", self.element(selector)), json!({}));
     }

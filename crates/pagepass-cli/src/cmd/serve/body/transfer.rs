@@ -22,6 +22,8 @@ pub struct Transfer {
     segments: VecDeque<Segment>,
     /// The URL path, for the notice of a cut.
     path: Box<[u8]>,
+    /// If set, it takes in the bytes that are copied. With [`Tail::ALL`], those are all.
+    pub checksum: Option<flate2::Crc>,
 }
 
 impl Transfer {
@@ -37,7 +39,14 @@ impl Transfer {
             Some(tail) => Guard::new(file.version()?, ranges, tail),
             None => Guard::immutable(ranges, Tail::None),
         };
-        Ok(Self { file, guard, pending: None, segments: segments.into(), path: path.into() })
+        Ok(Self {
+            file,
+            guard,
+            pending: None,
+            segments: segments.into(),
+            path: path.into(),
+            checksum: None,
+        })
     }
 
     /// Does what comes before the first byte, while a change can still be met by opening the file
@@ -133,6 +142,7 @@ impl Producer for Transfer {
                     self.advance(len, out);
                 }
                 Some(Next::Write(bytes)) => {
+                    self.checksum.iter_mut().for_each(|checksum| checksum.update(&bytes));
                     enqueue_memory(out, &bytes, 0..bytes.len());
                     self.advance(bytes.len() as u64, out);
                 }

@@ -27,7 +27,7 @@ impl Exchange<'_> {
             errors::report("upstream", message, |line| _ = line.text("target", target));
             return Err(Halt::Refuse(Status::BAD_GATEWAY, ""));
         };
-        let hidden = site.inside(&path).split(|&byte| byte == b'/').any(|name| site.hides(name));
+        let hidden = site.hides_path(&path);
         let method = if outer.method == Method::Head { "HEAD" } else { "GET" };
         let request = &Request::new(method, b"/", outer.authority, outer.version, outer.fields);
         let mut inner = Exchange {

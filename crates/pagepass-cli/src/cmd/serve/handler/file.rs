@@ -15,6 +15,7 @@ use crate::base::machine::unix_time;
 use crate::cmd::serve::body::{Body, Content, OpenFile, Queue, Segment, Transfer};
 use crate::cmd::serve::files::{Document, Files, Variant};
 use crate::cmd::serve::halt::{Halt, Lane};
+use crate::net::link::Right;
 
 /// How often a file is opened for one request, if it keeps changing before its first byte is sent.
 /// An append that is caught half done looks like an overwrite, so a log too may need several.
@@ -24,6 +25,11 @@ pub(super) const GROWTHS: u8 = 2;
 
 impl Exchange<'_> {
     pub(super) fn send(&mut self, document: &Document) -> Result<(), Halt> {
+        if !self.site.readers.is_empty() && self.candidate != self.path {
+            // An index or a page that stands in for the path has rules of its own.
+            let file = self.candidate.clone();
+            self.authorize(Right::Read, &file)?;
+        }
         // Clients cannot decode a slice of a compressed form, nor join it to plain bytes.
         if !document.varies || self.request.has(Known::Range) {
             return self.send_variant(&document.plain, document);
@@ -71,7 +77,11 @@ impl Exchange<'_> {
                 return Err(Halt::Refuse(Status::RANGE_NOT_SATISFIABLE, ""));
             }
         }
-        if path::parameter(request.query(), "download").is_some() {
+        // A page could pass its own address on, and with it the link to all of its folder.
+        let would_tell =
+            self.requester.visitor.link.as_ref().is_some_and(|link| link.is_for_folder())
+                && ["html", "xml"].iter().any(|kind| document.content_type.contains(kind));
+        if would_tell || path::parameter(request.query(), "download").is_some() {
             let name = self.candidate.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
             push_disposition(&mut self.response.extra, name);
         }

@@ -1,5 +1,6 @@
 //! Turning a request into one for an upstream, or for the server that says who may pass.
 
+use std::borrow::Cow;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ use crate::cmd::serve::clients::{is_trusted, push_address, push_request_id};
 use crate::cmd::serve::halt::Halt;
 use crate::cmd::serve::options::{RequestRule, Variable};
 use crate::cmd::serve::origin::{self, BodyLength, Hold, Origin};
-use crate::cmd::serve::site::{Auth, Proxy, Site};
+use crate::cmd::serve::site::{Auth, Proxy, Site, without_sessions};
 
 /// A body up to this size is taken whole before a backend is chosen, so that a slow form does not
 /// hold a worker of the application.
@@ -190,13 +191,17 @@ impl Exchange<'_> {
         let is_withheld = |name: &str| {
             is_ours(name, trusts)
                 || copied.iter().any(|copied| is_alike(name, copied))
-                || (site.private && is_alike(name, "authorization"))
+                || (site.guards_reads() && is_alike(name, "authorization"))
         };
         let (mut cookies, mut has_proto, mut has_host) = (Vec::new(), false, false);
         for Field { name, value } in hop::end_to_end(request.fields) {
             if is_withheld(name) || is_replaced(name) {
+            } else if let Some(others) =
+                is_alike(name, "cookie").then(|| without_sessions(value)).flatten()
+            {
+                cookies.extend((!others.is_empty()).then_some(Cow::Owned(others)));
             } else if request.version == Version::Http2 && *name == "cookie" {
-                cookies.push(*value);
+                cookies.push(Cow::Borrowed(*value));
             } else {
                 has_proto |= name.eq_ignore_ascii_case("x-forwarded-proto");
                 has_host |= name.eq_ignore_ascii_case("x-forwarded-host");

@@ -5,7 +5,9 @@
 
 mod accel;
 mod access;
+mod account;
 mod archive;
+mod change;
 mod compress;
 mod file;
 mod forward;
@@ -18,6 +20,7 @@ use std::sync::Arc;
 
 use pagepass_http::{Known, Method, Request, Status, mime, path};
 
+use self::change::Change;
 pub use self::forward::Forward;
 pub use self::requester::{Decided, Requester};
 use super::files::{Files, Node};
@@ -27,9 +30,10 @@ use super::response::Response;
 use super::root::Patience;
 use super::settings::Settings;
 use super::site::Site;
-use super::upload::{self, Upload};
+use super::upload::Upload;
 use crate::base::failure::Failure;
 use crate::daemon::log::errors;
+use crate::net::link::Right;
 
 const UNKNOWN_METHOD: &str = "the method is not one that a file server has";
 
@@ -107,7 +111,7 @@ fn route<'a>(
     path: &mut Vec<u8>,
     response: &mut Response,
 ) -> Result<Option<&'a Arc<Site>>, WouldBlock> {
-    let is_unknown = request.method == Method::Unknown && settings.sites.origins().next().is_none();
+    let is_unknown = is_unknown(request) && settings.sites.origins().next().is_none();
     if is_unknown || request.method_name == "CONNECT" {
         response.explain(Status::NOT_IMPLEMENTED, UNKNOWN_METHOD);
     } else if request.target == b"*" {
@@ -150,8 +154,12 @@ fn report_health(
     Ok(())
 }
 
+fn is_unknown(request: &Request<'_>) -> bool {
+    request.method == Method::Unknown && Change::of(request).is_none()
+}
+
 fn allowed(writable: bool) -> &'static str {
-    if writable { "GET, HEAD, OPTIONS, PUT, DELETE" } else { "GET, HEAD, OPTIONS" }
+    if writable { "GET, HEAD, OPTIONS, PUT, DELETE, MKCOL, MOVE" } else { "GET, HEAD, OPTIONS" }
 }
 
 impl Exchange<'_> {
@@ -170,7 +178,9 @@ impl Exchange<'_> {
         let Some(proxy) = &site.proxy else { return self.handle_with_files() };
         if self.redirect_by_rule() {
             return Ok(None);
-        } else if let Some(question) = self.check_identity(site.private)? {
+        }
+        self.authorize_any_reading()?;
+        if let Some(question) = self.ask_if_due()? {
             return Ok(Some(question));
         }
         let reads = matches!(self.request.method, Method::Get | Method::Head);
@@ -180,16 +190,13 @@ impl Exchange<'_> {
         self.forward(proxy)
     }
 
-    /// Checks the secret if one is needed, and returns the question for `forward-auth` if one is due.
-    fn check_identity(&mut self, needs_secret: bool) -> Result<Option<Handoff>, Halt> {
-        if needs_secret {
-            self.authorize()?;
-        }
+    /// The question for `forward-auth`, if one is due.
+    fn ask_if_due(&mut self) -> Result<Option<Handoff>, Halt> {
         self.site.auth.as_ref().map_or(Ok(None), |auth| self.ask_permission(auth))
     }
 
     fn is_hidden(&self) -> bool {
-        self.site.inside(self.path).split(|&byte| byte == b'/').any(|name| self.site.hides(name))
+        self.site.hides_path(self.path)
     }
 
     fn reply(&mut self, reply: &FixedReply) -> Result<(), Halt> {
@@ -210,42 +217,43 @@ impl Exchange<'_> {
 
     fn handle_with_files(&mut self) -> Result<Option<Handoff>, Halt> {
         let (request, site) = (self.request, self.site);
-        if request.method == Method::Unknown {
+        if is_unknown(request) {
             return Err(Halt::Refuse(Status::NOT_IMPLEMENTED, UNKNOWN_METHOD));
         }
-        let writes = matches!(request.method, Method::Put | Method::Delete);
+        let change = Change::of(request);
         if request.method == Method::Options {
             // Before the password, since a browser's preflight never carries one.
             self.response.status = Status::NO_CONTENT;
             self.response.field("Allow", allowed(site.upload.is_some()));
             return Ok(None);
         }
-        if self.redirect_by_rule() {
+        if self.manage_account()? || self.redirect_by_rule() {
             return Ok(None);
         }
-        if request.method == Method::Unsupported || (writes && site.upload.is_none()) {
+        if request.method == Method::Unsupported || (change.is_some() && site.upload.is_none()) {
             self.response.field("Allow", allowed(site.upload.is_some()));
             return Err(Halt::Refuse(Status::METHOD_NOT_ALLOWED, ""));
         }
-        if let Some(question) = self.check_identity(writes || site.private)? {
+        let mut right = if change.is_some() { Right::Write } else { Right::Read };
+        if site.link_keys.is_some() {
+            self.recognise()?;
+        }
+        if let Some(link) = self.requester.visitor.link.as_ref().filter(|_| change.is_none()) {
+            right = link.right;
+            self.response.field("Referrer-Policy", "no-referrer");
+        }
+        self.authorize(right, self.path)?;
+        if let Some(question) = self.ask_if_due()? {
             return Ok(Some(question));
         }
-        let hidden = self.is_hidden();
-        match request.method {
-            _ if hidden && writes => {
-                return Err(Halt::Refuse(Status::FORBIDDEN, "the name is hidden"));
+        match change {
+            Some(change) => return self.change(change),
+            None if self.is_hidden() || !site.serves_files => {
+                return Err(Halt::Refuse(Status::NOT_FOUND, ""));
             }
-            _ if hidden || !site.serves_files => return Err(Halt::Refuse(Status::NOT_FOUND, "")),
-            Method::Put => {
-                self.files.need(Lane::Disk)?;
-                let upload = upload::put(request, site, self.path, self.response)?;
-                return Ok(upload.map(Handoff::Upload));
-            }
-            Method::Delete => {
-                self.files.need(Lane::Disk)?;
-                upload::delete(request, site, self.path, self.response)?;
-            }
-            _ => self.read()?,
+            None if right == Right::Write => self.offer_upload(),
+            None if self.list_despite_index()? => {}
+            None => self.read()?,
         }
         Ok(None)
     }

@@ -10,6 +10,7 @@ use crate::cmd::serve::access_log::Facts;
 use crate::cmd::serve::admission::Presence;
 use crate::cmd::serve::admission::budget::Permit;
 use crate::cmd::serve::files::Cold;
+use crate::cmd::serve::site::{Holder, Visitor};
 
 #[derive(Default)]
 pub struct Requester {
@@ -28,11 +29,24 @@ pub struct Requester {
     pub permit: Option<Permit>,
     /// The file that it was put off for.
     pub cold: Option<Box<Cold>>,
-    /// Once its secret has been checked.
-    pub(super) is_admitted: Option<bool>,
+    pub(super) visitor: Visitor,
+    pub(super) proof: Proof,
+    pub(super) is_secret_checked: bool,
+    /// Whose secret `Authorization` has turned out to hold.
+    pub(super) holder: Option<Arc<Holder>>,
     /// Against the site's rate.
     pub(super) is_counted: bool,
     pub(super) failed_attempts: u8,
+}
+
+/// How the visitor has shown who it is.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Proof {
+    #[default]
+    None,
+    Secret,
+    Session,
+    Link,
 }
 
 /// What came of asking another server.
@@ -52,7 +66,8 @@ pub enum Decided {
 
 impl Requester {
     pub fn new(client: Option<IpAddr>, peer: Option<IpAddr>, secure: bool) -> Self {
-        Self { client, peer, secure, ..Self::default() }
+        let visitor = Visitor { address: client, ..Visitor::default() };
+        Self { client, peer, secure, visitor, ..Self::default() }
     }
 
     pub(super) fn scheme(&self) -> &'static str {
@@ -65,6 +80,8 @@ impl Requester {
         Self {
             certificate,
             facts,
+            visitor: self.visitor.clone(),
+            holder: self.holder.clone(),
             decided: None,
             presence: None,
             permit: None,

@@ -41,7 +41,7 @@ const AMBIGUOUS: &str = "the path could be read as that of another site; spell i
 
 /// The path as the most forgiving servers read it: decoded, with backslashes as slashes, no empty
 /// segments and no `;` parameters, and a slash at its end. `None` if it has a dot segment.
-fn loosest_reading(mut raw: &[u8]) -> Option<Vec<u8>> {
+pub fn loosest_reading(mut raw: &[u8]) -> Option<Vec<u8>> {
     let decoded: Vec<_> = std::iter::from_fn(|| {
         let byte;
         (byte, raw) = path::next_byte(raw)?;

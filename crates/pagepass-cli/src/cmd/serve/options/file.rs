@@ -27,6 +27,7 @@ impl Layered for Options {
             self.root.as_mut(),
             self.token_file.as_mut(),
             self.password_file.as_mut(),
+            self.link_key_file.as_mut(),
             self.upgrade_socket.as_mut(),
             self.access_log.as_mut().filter(is_file),
             self.error_log.as_mut().filter(is_file),
@@ -123,7 +124,7 @@ impl Options {
         let all = std::iter::once(self).chain(self.site.iter().map(|site| &site.value));
         let files = all.flat_map(|it| {
             let of_tls = [&it.tls_client_ca, &it.proxy_cacert, &it.proxy_cert, &it.proxy_key];
-            [&it.token_file, &it.password_file].into_iter().chain(of_tls)
+            [&it.token_file, &it.password_file, &it.link_key_file].into_iter().chain(of_tls)
         });
         files.filter_map(Option::as_deref)
     }

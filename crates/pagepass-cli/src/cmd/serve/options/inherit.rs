@@ -7,8 +7,8 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use super::Options;
 use super::mount::{closeness, host_name, is_within, prefix_of};
+use super::{Options, access};
 use crate::base::config::{Located, Place};
 
 /// The top-level root, the tables, the mounts and the hosts, each after those that enclose it.
@@ -109,6 +109,15 @@ fn complete(mut site: Options, outer: Option<&Options>, top: &Options) -> Option
     let root = site.root.take().or(inherited);
     site.pages = around.root.clone().or_else(|| around.pages.clone()).filter(|_| root.is_none());
 
+    // A site that closes itself is opened by no rule and no link from outside.
+    let has_secret = site.has_secret();
+    let is_closed = has_secret || site.private == Some(true);
+    access::inherit(&mut site.readers, &around.readers, is_closed);
+    access::inherit(&mut site.writers, &around.writers, has_secret);
+    let (readers, writers) = (site.readers.clone(), site.writers.clone());
+    let inherited = around.link_key_file.clone().filter(|_| !has_secret);
+    let link_key_file = site.link_key_file.take().or(inherited);
+
     // A site's own secret guards its reads, unless it comes with that site's own `upload`.
     let guards_reads = site.has_secret() && site.upload != Some(true) && top.private.is_none();
     if guards_reads || outer.unwrap_or(top).is_private() {
@@ -152,7 +161,7 @@ fn complete(mut site: Options, outer: Option<&Options>, top: &Options) -> Option
         }
     }
     site.inherit(top);
-    Options { root, proxy, ..site }
+    Options { root, proxy, readers, writers, link_key_file, ..site }
 }
 
 impl Options {

@@ -1,5 +1,6 @@
 //! The settings as people give them. Each is a flag, and under the same name a key of the file.
 
+mod access;
 mod file;
 mod gateway;
 mod inherit;
@@ -12,6 +13,7 @@ use std::path::PathBuf;
 
 use pagepass::Method;
 
+pub use self::access::{AccessRule, Who};
 use self::gateway::{AuthServer, ProxyRule, RequestRate};
 pub use self::gateway::{RequestRule, UpstreamUrl, Variable};
 pub use self::inherit::site_options;
@@ -246,12 +248,21 @@ options! {
         /// Refuse these addresses, even if allowed; repeatable
         #[arg(value_name = "NETWORK")]
         deny: Vec<Network>,
-        /// A file that holds the bearer token
+        /// A file of bearer tokens, one a line; a line [NAME] names those below it
         #[arg(value_name = "FILE")]
         token_file: Option<PathBuf>,
         /// A file of USER:PASSWORD lines; a password may be a bcrypt hash, as from htpasswd -B
         #[arg(value_name = "FILE")]
         password_file: Option<PathBuf>,
+        /// Who may read: names, networks, users, anyone or nobody; '/hr=alice,bob' covers some paths; repeatable
+        #[arg(value_name = "[GLOB=]WHO,...")]
+        readers: Vec<AccessRule>,
+        /// Which readers may write, in the same form [default: users]
+        #[arg(value_name = "[GLOB=]WHO,...")]
+        writers: Vec<AccessRule>,
+        /// Honour links that are signed with a key in this file, and let users make them
+        #[arg(value_name = "FILE")]
+        link_key_file: Option<PathBuf>,
         /// Ask this URL about each request, and go on only if it answers 2xx
         #[arg(value_name = "URL")]
         forward_auth: Option<AuthServer>,
@@ -268,7 +279,7 @@ options! {
         #[arg(value_name = "SIZE")]
         max_upload: Option<Size>,
         ;
-        /// Take PUT and DELETE from clients with the token or a password
+        /// Let clients with a token or a password store, rename and delete files
         upload,
         /// Let uploaded pages run with the site's own rights
         trust_uploads,

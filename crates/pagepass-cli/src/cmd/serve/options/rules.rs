@@ -7,6 +7,8 @@ use std::str::FromStr;
 use globset::{GlobBuilder, GlobMatcher};
 use pagepass_http::{Status, field, path};
 
+use crate::cmd::serve::glob::anchor_of;
+
 /// Fields that frame or describe the body. A rule that set one would make responses wrong.
 const OURS: &[&str] = &[
     "accept-ranges",
@@ -58,11 +60,7 @@ impl FromStr for PathGlob {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let anchor = match text {
-            _ if text.starts_with(['/']) || text.starts_with("**/") => "",
-            _ if text.trim_end_matches('/').contains('/') => "/",
-            _ => "**/",
-        };
+        let anchor = anchor_of(text);
         let below = if text.ends_with('/') { "**" } else { "" };
         let glob =
             GlobBuilder::new(&[anchor, text, below].concat()).literal_separator(true).build();

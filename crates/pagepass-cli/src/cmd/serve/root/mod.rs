@@ -13,6 +13,7 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat, openat2};
 use rustix::io::{Errno, Result};
 
 pub use self::storage::Storage;
+use super::glob::Paths;
 
 /// `NONBLOCK` so that a FIFO opens at once, to be refused by its type.
 const READ: OFlags =
@@ -38,13 +39,15 @@ pub struct Root {
     pub uploads: Arc<[PathBuf]>,
 }
 
-/// The root of another site, whose rules hold for whatever a symlink reaches there.
+/// The root of a site, whose rules hold for whatever a symlink reaches there.
 #[derive(Debug)]
 pub struct Fence {
     pub root: PathBuf,
     pub bars_reads: bool,
     pub bars_writes: bool,
     pub holds_uploads: bool,
+    /// Around the site's own root, if it has rules by path: its prefix, and the globs of its readers.
+    pub rules: Option<(Vec<u8>, Vec<Paths>)>,
 }
 
 /// Whether a call may wait for a disk. If not, it fails with EAGAIN where it would have to.
@@ -140,6 +143,32 @@ impl OpenRoot {
             || (patience == Patience::Wait && by_link())
     }
 
+    /// Whether `path` leads through a symlink in a site with rules by path, so that what it holds may
+    /// be under other rules than its names say. Blocks.
+    pub fn is_ruled_by_another_name(&self, path: &[u8]) -> bool {
+        let path = OsStr::from_bytes(path);
+        self.rules().is_some()
+            && self.root.path.canonicalize().map(|root| root.join(path)).ok()
+                != self.root.path.join(path).canonicalize().ok()
+    }
+
+    fn rules(&self) -> Option<&(Vec<u8>, Vec<Paths>)> {
+        self.root.fences.iter().find_map(|fence| fence.rules.as_ref())
+    }
+
+    /// Whether a symlink gives `target` a name that other rules cover.
+    fn changes_rules(&self, root: &Path, named: &Path, target: &Path) -> bool {
+        let Some((prefix, globs)) = self.rules() else { return false };
+        let url = |path: &Path| {
+            Some([prefix, path.strip_prefix(root).ok()?.as_os_str().as_bytes()].join(&b'/'))
+        };
+        match url(named).zip(url(target)) {
+            Some((named, target)) => globs.iter().any(|it| it.cover(&named) != it.cover(&target)),
+            // It may have stepped out into the enclosing site, which these rules came from.
+            None => self.root.fences.iter().any(|fence| fence.bars_reads && fence.holds(target)),
+        }
+    }
+
     fn open_now(&self, path: &[u8]) -> Result<(OwnedFd, Storage)> {
         // tmpfs keeps no record of missing names, so there `CACHED` could never say "no such file".
         let cached =
@@ -204,6 +233,12 @@ impl OpenRoot {
         // A fence that the path is inside of by name was not crossed by a link.
         let is_crossed = |fence: &&Fence| fence.holds(&target) && !fence.holds(&named);
         if self.root.fences.iter().filter(is_crossed).any(is_barred) {
+            return Err(Errno::XDEV);
+        }
+        // A write may make or move any name in its directory, so no one path can vouch for that.
+        let is_written_in =
+            self.writes && flags.contains(OFlags::DIRECTORY) && self.rules().is_some();
+        if target != named && (is_written_in || self.changes_rules(&root, &named, &target)) {
             return Err(Errno::XDEV);
         }
         let inside = match target.strip_prefix(&root) {

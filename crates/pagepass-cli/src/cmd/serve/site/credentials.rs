@@ -1,7 +1,7 @@
-//! The token and passwords of a site, and checking a request against them.
+//! The tokens and passwords of a site, and checking a request against them.
 
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use base64::Engine;
 use pagepass_http::field;
@@ -10,26 +10,41 @@ use crate::base::config;
 use crate::base::failure::Failure;
 use crate::net::wire::Token;
 
+/// What a token is called if its file gives it no name.
+const UNNAMED: &str = "token";
+
 pub struct Credentials {
-    token: Option<Token>,
+    tokens: Vec<(Token, Arc<Holder>)>,
     users: Vec<User>,
     /// Where the two were read from.
-    files: [Option<PathBuf>; 2],
+    pub(super) files: [Option<PathBuf>; 2],
+}
+
+/// Whom a secret belongs to.
+pub struct Holder {
+    pub name: String,
+    /// Of the name and the secret, as its file has them.
+    pub(super) digest: blake3::Hash,
+}
+
+impl Holder {
+    fn new(name: &str, secret: &str) -> Arc<Self> {
+        let digest = blake3::hash(format!("{name}\n{secret}").as_bytes());
+        Arc::new(Self { name: name.into(), digest })
+    }
+
+    /// Whether the name was given by a file.
+    pub fn is_named(&self) -> bool {
+        self.name != UNNAMED
+    }
 }
 
 struct User {
-    name: String,
+    holder: Arc<Holder>,
     bcrypt: Option<String>,
     /// The hash of `name:password`; hashes compare in constant time. For a bcrypt user it is
     /// learned at the first good login, so that the slow check runs once.
     known: OnceLock<blake3::Hash>,
-}
-
-/// What a request's secret has turned out to be.
-pub enum Admitted<'a> {
-    No,
-    Token,
-    User(&'a str),
 }
 
 impl Credentials {
@@ -37,50 +52,59 @@ impl Credentials {
     pub fn read(token: Option<&Path>, passwords: Option<&Path>) -> Result<Option<Self>, Failure> {
         let files = [token, passwords].map(|path| path.map(Into::into));
         let users = passwords.map(read_users).transpose()?.unwrap_or_default();
-        let token = token.map(Token::read).transpose()?;
-        Ok((token.is_some() || !users.is_empty()).then_some(Self { token, users, files }))
+        let tokens = token.map(Token::read_all).transpose()?.into_iter().flatten();
+        let with_holder = |(name, token): (Option<String>, Token)| {
+            let holder = Holder::new(name.as_deref().unwrap_or(UNNAMED), token.reveal());
+            (token, holder)
+        };
+        let tokens: Vec<_> = tokens.map(with_holder).collect();
+        Ok((!tokens.is_empty() || !users.is_empty()).then_some(Self { tokens, users, files }))
     }
 
-    /// Whether an `Authorization` value holds the token, as a bearer token or as any user's
-    /// password, or a user's own password. `None` if it takes a slow hash to tell, unless `may_hash`.
-    pub fn admit(&self, value: &[u8], may_hash: bool) -> Option<Admitted<'_>> {
-        let is_token = |offered| self.token.as_ref().is_some_and(|token| token.matches(offered));
+    pub fn holders(&self) -> impl Iterator<Item = &Holder> {
+        let of_tokens = self.tokens.iter().map(|(_, holder)| &**holder);
+        self.users.iter().map(|user| &*user.holder).chain(of_tokens)
+    }
+
+    /// Whose secret an `Authorization` value holds, if anybody's: a token, as a bearer token or as any
+    /// user's password, or a user's own password. `None` if it takes a slow hash to tell, unless `may_hash`.
+    pub fn admit(&self, value: &[u8], may_hash: bool) -> Option<Option<&Arc<Holder>>> {
+        let of_token = |offered| {
+            let matching = self.tokens.iter().filter(|(token, _)| token.matches(offered));
+            matching.fold(None, |_, (_, holder)| Some(holder))
+        };
         if let Some(bearer) = field::after("bearer ", value) {
-            return Some(if is_token(bearer.trim_ascii()) {
-                Admitted::Token
-            } else {
-                Admitted::No
-            });
+            return Some(of_token(bearer.trim_ascii()));
         }
         let basic = field::after("basic ", value).unwrap_or_default().trim_ascii();
         let pair = base64::engine::general_purpose::STANDARD.decode(basic).unwrap_or_default();
         let Some(colon) = pair.iter().position(|&byte| byte == b':') else {
-            return Some(Admitted::No);
+            return Some(None);
         };
         let (name, password, hash) = (&pair[..colon], &pair[colon + 1..], blake3::hash(&pair));
         // Every user is compared, so that the time does not tell which one it is.
         let known = self.users.iter().filter(|user| user.known.get() == Some(&hash));
-        match (known.fold(None, |_, user| Some(user)), is_token(password)) {
-            (Some(user), _) => return Some(Admitted::User(&user.name)),
-            (None, true) => return Some(Admitted::Token),
-            (None, false) => {}
+        if let Some(holder) = known.fold(None, |_, user| Some(&user.holder)).or(of_token(password))
+        {
+            return Some(Some(holder));
         }
         // An unknown name costs as much as a known one, so that the time does not tell which it is.
         let hashed = || self.users.iter().filter(|user| user.bcrypt.is_some());
-        let Some(user) = hashed().find(|user| user.name.as_bytes() == name).or(hashed().next())
+        let Some(user) =
+            hashed().find(|user| user.holder.name.as_bytes() == name).or(hashed().next())
         else {
-            return Some(Admitted::No);
+            return Some(None);
         };
         may_hash.then_some(())?;
         let verified = user
             .bcrypt
             .as_ref()
             .is_some_and(|stored| bcrypt::verify(password, stored).unwrap_or(false));
-        let admitted = verified && user.name.as_bytes() == name;
+        let admitted = verified && user.holder.name.as_bytes() == name;
         if admitted {
             user.known.get_or_init(|| hash);
         }
-        Some(if admitted { Admitted::User(&user.name) } else { Admitted::No })
+        Some(admitted.then_some(&user.holder))
     }
 }
 
@@ -120,7 +144,11 @@ fn read_users(path: &Path) -> Result<Vec<User>, Failure> {
         } else {
             blake3::hash(format!("{user}:{password}").as_bytes()).into()
         };
-        Ok(User { name: user.into(), bcrypt: is_bcrypt.then(|| password.into()), known })
+        Ok(User {
+            holder: Holder::new(user, password),
+            bcrypt: is_bcrypt.then(|| password.into()),
+            known,
+        })
     });
     match users.collect::<Result<Vec<_>, _>>()? {
         users if users.is_empty() => {

@@ -2,29 +2,35 @@
 
 mod credentials;
 mod neighbours;
+mod permissions;
 mod proxy;
 mod rate;
+mod session;
 
 use std::borrow::Cow;
 use std::ops::RangeFrom;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use pagepass_http::{Status, http1, mime, path};
 
 use rustix::fs::Access;
 
-pub use self::credentials::Admitted;
 use self::credentials::Credentials;
+pub use self::credentials::Holder;
+pub use self::permissions::{Grant, Visitor};
 pub use self::proxy::{Auth, Proxy};
 use self::rate::RateLimit;
+pub use self::session::without_sessions;
 use super::options::mount::{closeness, is_within, prefix_of, url_path};
-use super::options::{FixedReply, HeaderRules, Options, Redirect};
+use super::options::{AccessRule, FixedReply, HeaderRules, Options, Redirect, Who};
 use super::origin::Origin;
 use super::root::{Patience, Root};
 use super::stats;
 use crate::base::config::Place;
 use crate::base::failure::Failure;
 use crate::net::Network;
+use crate::net::link::Keys;
 
 /// Bodies up to this size are kept in memory. A bare C server took 5.8 µs from memory and 6.5 by
 /// sendfile at 4 KiB, but 8.7 and 7.9 at 16 KiB.
@@ -50,6 +56,8 @@ pub struct Site {
     pub nested: Vec<Vec<u8>>,
     /// Those of them that keep some clients out.
     pub guarded: Vec<Vec<u8>>,
+    /// The roots of the other sites, which a rename must leave where they are.
+    pub other_roots: Vec<PathBuf>,
     /// If not, `root` is only where its error pages are, and may be an empty path.
     pub serves_files: bool,
     pub root: Root,
@@ -75,12 +83,16 @@ pub struct Site {
     pub precompressed: bool,
     pub compress: bool,
     pub immutable: bool,
-    trusts_uploads: bool,
+    pub trusts_uploads: bool,
     pub hidden: bool,
     pub allow: Vec<Network>,
     pub deny: Vec<Network>,
     pub credentials: Option<Credentials>,
+    /// Whether a read that no rule covers needs a secret.
     pub private: bool,
+    pub readers: Vec<AccessRule>,
+    pub writers: Vec<AccessRule>,
+    pub link_keys: Option<Keys>,
     /// The largest upload, if uploads are on.
     pub upload: Option<u64>,
 }
@@ -129,8 +141,19 @@ impl Site {
             Credentials::read(options.token_file.as_deref(), options.password_file.as_deref())?;
         let upload = options.upload == Some(true) && options.root.is_some();
         let private = options.is_private();
-        if (upload || private) && credentials.is_none() {
-            let which = if upload { "upload" } else { "private" };
+        let names_users = |rules: &[AccessRule]| {
+            rules
+                .iter()
+                .flat_map(|rule| &rule.who)
+                .any(|who| matches!(who, Who::Users | Who::Named(_)))
+        };
+        let needs = [
+            ("upload", upload && options.writers.is_empty()),
+            ("private", private),
+            ("a reader's name", names_users(&options.readers)),
+            ("a writer's name", upload && names_users(&options.writers)),
+        ];
+        if let Some((which, _)) = needs.iter().find(|(_, needs)| *needs && credentials.is_none()) {
             return Err(place.failure(format_args!(
                 "{which} needs a secret (add token-file or password-file)"
             )));
@@ -142,6 +165,7 @@ impl Site {
             id: ids.next().unwrap_or_default(),
             slot: 0,
             guarded: Vec::new(),
+            other_roots: Vec::new(),
             serves_files: options.root.is_some(),
             proxy,
             internal,
@@ -182,6 +206,9 @@ impl Site {
             deny: options.deny,
             credentials,
             private,
+            readers: options.readers,
+            writers: options.writers,
+            link_keys: options.link_key_file.as_deref().map(Keys::read).transpose()?,
             upload: upload.then_some(max_body),
             prefix,
         })
@@ -209,6 +236,21 @@ impl Site {
         path.get(self.prefix.len() + 1..).unwrap_or_default()
     }
 
+    /// Whether another site has taken over `name` in the folder at the URL path `folder`.
+    pub fn has_mount(&self, folder: &[u8], name: &[u8]) -> bool {
+        self.nested.iter().any(|prefix| prefix.strip_prefix(folder) == Some(name))
+    }
+
+    /// Whether it answers only to names that were chosen for it.
+    pub fn has_hosts(&self) -> bool {
+        !self.hosts.is_empty()
+    }
+
+    /// Whether any name along one of this site's URL paths is [hidden](Self::hides).
+    pub fn hides_path(&self, path: &[u8]) -> bool {
+        self.inside(path).split(|&byte| byte == b'/').any(|name| self.hides(name))
+    }
+
     /// Whether a file of this name is kept from clients. Unfinished uploads always are.
     pub fn hides(&self, name: &[u8]) -> bool {
         let is_ours = || pagepass_http::field::after(STAGING_PREFIX, name).is_some();
@@ -225,7 +267,7 @@ impl Site {
     /// Whether it has a rule that a request must not get around by way of another site.
     fn is_guarded(&self) -> bool {
         let has_lists = !(self.allow.is_empty() && self.deny.is_empty() && self.replies.is_empty());
-        let asks = self.private || self.needs_certificate || self.auth.is_some();
+        let asks = self.guards_reads() || self.needs_certificate || self.auth.is_some();
         has_lists || asks || self.rate.is_some()
     }
 
@@ -262,9 +304,12 @@ impl Sites {
         for index in 0..sites.len() {
             let all = sites.iter().map(|(site, _)| site).filter(|site| site.serves_files);
             let site = &sites[index].0;
-            let (fences, uploads) = (site.fences(all.clone()), site.upload_folders(all));
-            (sites[index].0.root.fences, sites[index].0.root.uploads) =
-                (fences.into(), uploads.into());
+            let (fences, uploads) = (site.fences(all.clone()), site.upload_folders(all.clone()));
+            let others = all.filter(|other| other.id != site.id).map(|it| it.root.path.clone());
+            let other_roots = others.collect();
+            let site = &mut sites[index].0;
+            (site.root.fences, site.root.uploads) = (fences.into(), uploads.into());
+            site.other_roots = other_roots;
         }
         Ok(Self(sites.into_iter().map(|(site, _)| Arc::new(site)).collect()))
     }

@@ -1,4 +1,4 @@
-//! PUT and DELETE. Everything here blocks, so it runs off the loops.
+//! Storing, renaming and deleting. Everything here blocks, so it runs off the loops.
 //!
 //! A body goes to a staging file and takes the target's name only once it is whole and synced.
 //! With `Content-Range` it is one part of a file whose staging outlives the request.
@@ -6,6 +6,7 @@
 mod digest;
 mod direct;
 mod receiver;
+mod rename;
 mod staging;
 mod target;
 
@@ -64,6 +65,7 @@ pub fn put(
     request: &Request<'_>,
     site: &Arc<Site>,
     path: &[u8],
+    only_adds: bool,
     response: &mut Response,
 ) -> Result<Option<Box<Upload>>, Halt> {
     if request.list(Known::ContentEncoding).any(|coding| !coding.eq_ignore_ascii_case(b"identity"))
@@ -73,7 +75,8 @@ pub fn put(
             "send the file without Content-Encoding",
         ));
     }
-    let target = Target::new(site, path)?;
+    let mut target = Target::new(site, path)?;
+    target.only_adds = only_adds;
     let (current, digests) = (target.check_replaceable(request)?, Digests::of(request)?);
     let (limit, len) =
         (site.upload.unwrap_or(0), request.value(Known::ContentLength).and_then(field::number));
@@ -134,6 +137,25 @@ pub fn delete(
 ) -> Result<(), Halt> {
     Target::new(site, path)?.delete(request)?;
     response.status = Status::NO_CONTENT;
+    Ok(())
+}
+
+pub fn make_folder(site: &Arc<Site>, path: &[u8], response: &mut Response) -> Result<(), Halt> {
+    Target::new(site, path)?.make_folder()?;
+    response.status = Status::CREATED;
+    Ok(())
+}
+
+/// Moves what is at one URL path to another. `check` is given both paths of all that moves.
+pub fn rename(
+    request: &Request<'_>,
+    site: &Arc<Site>,
+    (from, to): (&[u8], &[u8]),
+    check: impl Fn(&[u8], &[u8]) -> Result<(), Halt>,
+    response: &mut Response,
+) -> Result<(), Halt> {
+    rename::rename(request, (&Target::new(site, from)?, &Target::new(site, to)?), check)?;
+    response.status = Status::CREATED;
     Ok(())
 }
 

@@ -164,6 +164,25 @@ impl Drop for Staging {
     }
 }
 
+/// Removes the parts in a folder that holds nothing else, since clients cannot see or delete them.
+pub fn remove_if_alone(folder: &OwnedFd) -> SysResult<()> {
+    let mut parts = Vec::new();
+    for entry in Dir::read_from(folder)? {
+        match entry?.file_name().to_bytes() {
+            b"." | b".." => {}
+            name if name.starts_with(PREFIX.as_bytes()) => parts.push(name.to_vec()),
+            _ => return Err(Errno::NOTEMPTY),
+        }
+    }
+    parts.iter().try_for_each(|name| {
+        // One that is being received is locked.
+        let part = fs::openat(folder, name, WRITE, Mode::empty())?;
+        let is_busy =
+            fs::flock(&part, FlockOperation::NonBlockingLockExclusive) == Err(Errno::WOULDBLOCK);
+        if is_busy { Err(Errno::NOTEMPTY) } else { fs::unlinkat(folder, name, AtFlags::empty()) }
+    })
+}
+
 fn remove_abandoned(directory: &OwnedFd) {
     for entry in Dir::read_from(directory).into_iter().flatten().map_while(Result::ok) {
         let name = entry.file_name();

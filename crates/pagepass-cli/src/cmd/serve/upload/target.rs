@@ -1,13 +1,14 @@
-//! The name that a PUT or DELETE changes.
+//! The name that a request changes.
 
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use pagepass_http::conditional::{self, Validators, Verdict};
 use pagepass_http::{Known, Request, Status};
 use rustix::fs::{self, AtFlags, FileType, Mode, Stat};
 use rustix::io::{Errno, Result as SysResult};
 
+use super::staging;
 use crate::cmd::serve::body::Identity;
 use crate::cmd::serve::files::with_descriptors;
 use crate::cmd::serve::halt::Halt;
@@ -18,7 +19,10 @@ use crate::fs::publish::{Staged, needs_copy, sync_directory};
 
 /// Held from a precondition's last check to the change, so that of two writers with the same
 /// `If-Match` exactly one wins.
-static COMMIT: Mutex<()> = Mutex::new(());
+pub fn lock_names() -> MutexGuard<'static, ()> {
+    static COMMIT: Mutex<()> = Mutex::new(());
+    COMMIT.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 const NAME_MAX: usize = 255;
 
@@ -26,6 +30,8 @@ pub struct Target {
     pub site: Arc<Site>,
     /// The decoded URL path.
     pub path: Vec<u8>,
+    /// Whether a file that is there must stay.
+    pub only_adds: bool,
     root: OpenRoot,
 }
 
@@ -37,6 +43,7 @@ impl Target {
         Ok(Self {
             site: Arc::clone(site),
             path: path.into(),
+            only_adds: false,
             root: with_descriptors(|| site.root.open_to_write())?,
         })
     }
@@ -89,6 +96,8 @@ impl Target {
             || current.is_some_and(|status| FileType::from_raw_mode(status.st_mode).is_dir())
         {
             return Err(Errno::ISDIR.into());
+        } else if self.only_adds && current.is_some() {
+            return Err(Halt::Refuse(Status::PRECONDITION_FAILED, "this link replaces no file"));
         }
         check_preconditions(request, current.as_ref()).map(|()| current)
     }
@@ -123,7 +132,7 @@ impl Target {
             fs::OFlags::PATH | fs::OFlags::NOFOLLOW | fs::OFlags::CLOEXEC,
             Mode::empty(),
         );
-        let lock = COMMIT.lock().unwrap_or_else(PoisonError::into_inner);
+        let lock = lock_names();
         let mut existed = self.check_replaceable(request)?.is_some();
         match staging.rename(directory, self.name(), existed) {
             // Another program was quicker, or the name is a link to nothing.
@@ -143,6 +152,19 @@ impl Target {
         Ok(Ok(response))
     }
 
+    /// Makes a directory of this name, and any that are missing above it.
+    pub fn make_folder(&self) -> Result<(), Halt> {
+        let taken = Halt::Refuse(Status::METHOD_NOT_ALLOWED, "the folder exists");
+        if self.name().is_empty() {
+            return Err(taken);
+        }
+        let directory = self.make_directory()?;
+        match fs::mkdirat(&directory, self.name(), Mode::from_raw_mode(0o777)) {
+            Err(Errno::EXIST) if self.open(self.site.inside(&self.path)).is_ok() => Err(taken),
+            made => Ok(made.and_then(|()| sync_directory(&directory))?),
+        }
+    }
+
     /// Removes a file, a link, or an empty directory.
     pub fn delete(&self, request: &Request<'_>) -> Result<(), Halt> {
         if self.name().is_empty() {
@@ -150,18 +172,28 @@ impl Target {
         }
         let missing = |errno| if errno == Errno::NOTDIR { Errno::NOENT } else { errno };
         let directory = self.directory().map_err(missing)?;
-        let lock = COMMIT.lock().unwrap_or_else(PoisonError::into_inner);
+        let lock = lock_names();
         let current = self.root.status(self.site.inside(&self.path)).map_err(missing)?;
         check_preconditions(request, Some(&current))?;
         match fs::unlinkat(&directory, self.name(), AtFlags::empty()) {
-            Err(Errno::ISDIR) => fs::unlinkat(&directory, self.name(), AtFlags::REMOVEDIR)?,
+            Err(Errno::ISDIR) => {
+                let remove = || fs::unlinkat(&directory, self.name(), AtFlags::REMOVEDIR);
+                remove().or_else(|errno| match errno {
+                    Errno::NOTEMPTY => {
+                        let folder = self.open(self.site.inside(&self.path));
+                        folder.and_then(|it| staging::remove_if_alone(&it)).map_err(|_| errno)?;
+                        remove()
+                    }
+                    errno => Err(errno),
+                })?
+            }
             removed => removed?,
         }
         drop(lock);
         Ok(sync_directory(&directory)?)
     }
 
-    fn current(&self) -> SysResult<Option<Stat>> {
+    pub fn current(&self) -> SysResult<Option<Stat>> {
         match with_descriptors(|| self.root.status(self.site.inside(&self.path))) {
             Err(Errno::NOENT) => Ok(None),
             status => status.map(Some),
@@ -183,7 +215,7 @@ fn split(path: &[u8]) -> (&[u8], &[u8]) {
     memchr::memrchr(b'/', path).map_or((b"", path), |slash| (&path[..slash], &path[slash + 1..]))
 }
 
-fn check_preconditions(request: &Request<'_>, current: Option<&Stat>) -> Result<(), Halt> {
+pub fn check_preconditions(request: &Request<'_>, current: Option<&Stat>) -> Result<(), Halt> {
     let current = current.map(Identity::of).map(|identity| {
         // The tag of a compressed form starts like the file's own, and stands for the same version.
         let plain = identity.etag(None);

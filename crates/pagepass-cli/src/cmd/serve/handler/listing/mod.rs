@@ -1,126 +1,180 @@
-//! A directory as a page, as JSON, or as a tar stream.
+//! A directory as a page, as JSON, or as an archive.
 
+mod order;
 mod page;
+mod selection;
+mod text;
 
-use pagepass::guard::CHUNK;
 use pagepass_http::{Known, Status, path};
 use rustix::io::Errno;
-use serde::Serialize;
 
+use self::page::State;
+use self::text::Text;
 use super::Exchange;
-use super::archive::Archive;
+use super::archive::{Archive, Format};
 use super::file::push_disposition;
-use crate::cmd::serve::admission::budget::Permit;
-use crate::cmd::serve::body::{Body, Producer, Queue, Then};
-use crate::cmd::serve::files::directory::{self, Entry};
-use crate::cmd::serve::files::{status_of, with_descriptors};
+use super::requester::Proof;
+use crate::cmd::serve::body::Body;
+use crate::cmd::serve::files::directory::{self, Entries, Entry, Walk};
+use crate::cmd::serve::files::{Node, status_of, with_descriptors};
 use crate::cmd::serve::halt::{Halt, Lane};
 use crate::cmd::serve::root::Patience;
+use crate::net::link::{self, Right};
 
 /// A listing of up to this many entries is about as large as one part of any body, and needs no permit.
 const FREE_ENTRIES: usize = 1000;
-
-/// Hands a listing out in parts, and holds its permit until the last.
-struct LargeListing {
-    bytes: Vec<u8>,
-    sent: usize,
-    _permit: Permit,
-}
-
-impl Producer for LargeListing {
-    fn len(&self) -> Option<u64> {
-        Some(self.bytes.len() as u64)
-    }
-
-    fn produce(&mut self, out: &mut Queue, _: Patience) -> std::io::Result<Option<Then>> {
-        let end = self.bytes.len().min(self.sent + CHUNK);
-        out.push_shared(self.bytes[self.sent..end].into(), 0..end - self.sent);
-        self.sent = end;
-        Ok(Some(if end < self.bytes.len() { Then::More } else { Then::End }))
-    }
-}
-
-#[derive(Serialize)]
-struct JsonListing<'a> {
-    path: std::borrow::Cow<'a, str>,
-    entries: Vec<JsonEntry<'a>>,
-}
-
-#[derive(Serialize)]
-struct JsonEntry<'a> {
-    /// For people: bytes that are not UTF-8 are replaced.
-    name: std::borrow::Cow<'a, str>,
-    /// Exact, and relative to the listing.
-    url: String,
-    #[serde(rename = "type")]
-    kind: &'static str,
-    size: Option<u64>,
-    modified: u64,
-}
+const HTML: &str = "text/html; charset=utf-8";
 
 impl Exchange<'_> {
-    pub(super) fn list(&mut self) -> Result<(), Halt> {
-        let asks_for = |name| path::parameter(self.request.query(), name).is_some();
-        if asks_for("tar") {
-            let permit = self.requester.permit.take().ok_or(Halt::WouldBlock(Lane::Budget))?;
-            let archive =
-                Archive::new(self.site, self.path, self.tail(), permit).map_err(refusal)?;
-            self.response.field("Content-Type", "application/x-tar");
-            push_disposition(&mut self.response.extra, &archive.file_name());
-            self.response.body = Body::Stream(Box::new(archive));
-        } else {
-            self.files.need(Lane::Compute)?;
-            let entries = match self.entries() {
-                Err(Errno::TOOBIG) if self.requester.permit.is_none() => {
-                    return Err(Halt::WouldBlock(Lane::Budget));
-                }
-                entries => entries.map_err(refusal)?,
-            };
-            let first_choice = self.request.list(Known::Accept).next().unwrap_or_default();
-            if asks_for("json") || first_choice.starts_with(b"application/json") {
-                self.set_listing("application/json", json(self.path, &entries));
-            } else {
-                self.response.field("Content-Security-Policy", &*page::POLICY);
-                self.set_listing(
-                    "text/html; charset=utf-8",
-                    page::render(self.path, &entries, self.site.upload.is_some()),
-                );
-            }
-            self.response.field("Vary", "Accept");
+    /// Lists a folder whether or not it has an index, for those who must see what it holds: its
+    /// writers, and the holder of a link to it. False for other requests.
+    pub(super) fn list_despite_index(&mut self) -> Result<bool, Halt> {
+        let site = self.site;
+        let is_shared = self.requester.visitor.link.is_some();
+        let may_apply = is_shared || site.upload.is_some();
+        if !may_apply || !self.path.ends_with(b"/") || !site.listing || site.spa.is_some() {
+            return Ok(false);
         }
-        self.response.field("Cache-Control", "no-cache");
-        self.site.headers.push_matching(self.path, Status::OK, &mut self.response.extra);
+        if !is_shared && self.asks_for("list") {
+            self.authorize(Right::Write, self.path)?;
+        } else if !is_shared {
+            // A web site that is deployed by PUT looks the same to those who deploy it.
+            if site.trusts_uploads {
+                return Ok(false);
+            }
+            self.response.field("Vary", "Cookie");
+            if self.requester.proof != Proof::Session || !self.may(Right::Write) {
+                return Ok(false);
+            }
+        }
+        match self.find(self.path, "")? {
+            Node::Directory => self.list().map(|()| true),
+            _ => Ok(false),
+        }
+    }
+
+    pub(super) fn list(&mut self) -> Result<(), Halt> {
+        self.identify()?;
+        match Format::ALL.into_iter().find(|format| self.asks_for(format.name())) {
+            Some(format) => self.send_archive(format)?,
+            None => self.send_entries()?,
+        }
+        self.finish_listing();
         Ok(())
     }
 
-    fn set_listing(&mut self, content_type: &str, mut bytes: Vec<u8>) {
-        let Some(mut permit) = self.requester.permit.take() else {
-            return self.response.content(content_type, bytes);
-        };
-        bytes.shrink_to_fit();
-        permit.resize(bytes.len() as u64);
-        self.response.field("Content-Type", content_type);
-        self.response.body =
-            Body::Stream(Box::new(LargeListing { bytes, sent: 0, _permit: permit }));
+    /// The page that a link for uploads leads to. It tells nothing of what is there.
+    pub(super) fn offer_upload(&mut self) {
+        let state = State { is_drop_box: true, ..self.state() };
+        self.set_page(&state, Entries::default());
+        self.finish_listing();
     }
 
-    /// Directories first, with the sites that are mounted here among them.
-    fn entries(&self) -> Result<Vec<Entry>, Errno> {
-        let root = with_descriptors(|| self.site.root.open(Patience::Wait))?;
-        let most =
-            if self.requester.permit.is_some() { directory::MOST_ENTRIES } else { FREE_ENTRIES };
-        let mut entries = directory::entries(&root, self.site, self.path, most)?;
-        let mounts = self.site.nested.iter().filter_map(|prefix| prefix.strip_prefix(self.path));
-        let mounts = mounts.filter(|name| !name.contains(&b'/') && !self.site.hides(name));
-        entries.extend(mounts.map(|name| Entry {
-            name: name.into(),
-            size: None,
-            modified: 0,
-            mode: 0,
-            id: (0, 0),
-        }));
-        entries.sort_by(|a, b| (a.size.is_some(), &a.name).cmp(&(b.size.is_some(), &b.name)));
+    fn finish_listing(&mut self) {
+        let is_personal = self.requester.proof != Proof::None || self.site.has_rules_by_path();
+        self.response
+            .field("Cache-Control", if is_personal { "private, no-cache" } else { "no-cache" });
+        self.site.headers.push_matching(self.path, Status::OK, &mut self.response.extra);
+    }
+
+    fn send_archive(&mut self, format: Format) -> Result<(), Halt> {
+        self.requester.permit.as_ref().ok_or(Halt::WouldBlock(Lane::Budget))?;
+        let (query, mut chosen) = (self.request.query(), None);
+        if selection::is_asked_for(query) {
+            selection::apply(query, chosen.insert(self.entries()?))?;
+        }
+        let visitor = Some(self.requester.visitor.clone());
+        let walk = Walk::new(self.site, self.path, visitor, chosen).map_err(refusal)?;
+        let permit = self.requester.permit.take().expect("it was there above");
+        let archive = Archive::new(format, self.site, (self.path, walk), self.tail(), permit);
+        self.response.field("Content-Type", format.content_type());
+        let name = [&archive.name[..], format.name().as_bytes()].join(&b'.');
+        push_disposition(&mut self.response.extra, &name);
+        self.response.body = Body::Stream(Box::new(archive));
+        Ok(())
+    }
+
+    fn send_entries(&mut self) -> Result<(), Halt> {
+        let mut entries = self.entries()?;
+        self.requester.permit.iter_mut().for_each(|permit| permit.resize(entries.bytes()));
+        let first_choice = self.request.list(Known::Accept).next().unwrap_or_default();
+        if self.asks_for("json") || first_choice.starts_with(b"application/json") {
+            entries.sort_by(order::by_bytes);
+            self.set_text("application/json", Text::json(self.path, entries, self.link_query()));
+        } else {
+            entries.sort_by(order::natural);
+            let state = State { version: selection::version(&entries), ..self.state() };
+            self.set_page(&state, entries);
+        }
+        self.response.field("Vary", "Accept");
+        Ok(())
+    }
+
+    fn set_page(&mut self, state: &State, entries: Entries) {
+        self.response.field("Content-Security-Policy", page::policy(state));
+        let scope = self.requester.visitor.link.as_ref().map_or(1, |link| link.scope.len());
+        let head = page::head(self.path, scope, state, entries.len());
+        self.set_text(HTML, Text::page(head, entries, state.query.clone()));
+    }
+
+    fn set_text(&mut self, content_type: &str, mut text: Text) {
+        text.permit = self.requester.permit.take();
+        if text.permit.is_none() {
+            return self.response.content(content_type, text.part(usize::MAX).0);
+        }
+        self.response.field("Content-Type", content_type);
+        self.response.body = Body::Stream(Box::new(text));
+    }
+
+    fn state(&self) -> State {
+        let (site, visitor) = (self.site, &self.requester.visitor);
+        let user = visitor.name.as_deref().filter(|_| visitor.link.is_none()).map(String::from);
+        State {
+            query: self.link_query(),
+            has_accounts: site.credentials.is_some() && visitor.link.is_none(),
+            has_session: self.requester.proof == Proof::Session,
+            may_write: self.may(Right::Write),
+            may_share: site.link_keys.is_some() && user.is_some(),
+            max_upload: site.upload.filter(|_| visitor.link.is_none() || self.may(Right::Write)),
+            user,
+            ..State::default()
+        }
+    }
+
+    /// What carries the request's link on to the next, with its `?`. It is safe in HTML.
+    fn link_query(&self) -> String {
+        let Some(value) = self.link().filter(|_| self.requester.visitor.link.is_some()) else {
+            return String::new();
+        };
+        let mut query = format!("?{}=", link::PARAMETER).into_bytes();
+        path::encode_segment(&value, &mut query);
+        String::from_utf8_lossy(&query).into()
+    }
+
+    /// With the sites that are mounted here among them.
+    fn entries(&self) -> Result<Entries, Halt> {
+        self.files.need(Lane::Compute)?;
+        let (site, visitor) = (self.site, &self.requester.visitor);
+        let root = with_descriptors(|| site.root.open(Patience::Wait)).map_err(refusal)?;
+        let has_permit = self.requester.permit.is_some();
+        let most = if has_permit { directory::MOST_ENTRIES } else { FREE_ENTRIES };
+        let mut entries = match Entries::read(&root, site, self.path, Some(visitor), most) {
+            Err(Errno::TOOBIG) if !has_permit => return Err(Halt::WouldBlock(Lane::Budget)),
+            entries => entries.map_err(refusal)?,
+        };
+        // A link holds for one site.
+        let shown = |prefix: &&Vec<u8>| {
+            visitor.link.is_none() && site.permits(visitor, Right::Read, prefix)
+        };
+        let mounts = site.nested.iter().filter(shown).filter_map(|it| it.strip_prefix(self.path));
+        for name in mounts.filter(|name| !name.contains(&b'/') && !site.hides(name)) {
+            entries.push(name, Entry::default());
+        }
         Ok(entries)
+    }
+
+    fn asks_for(&self, name: &str) -> bool {
+        path::parameter(self.request.query(), name).is_some()
     }
 }
 
@@ -131,28 +185,4 @@ fn refusal(errno: Errno) -> Halt {
         }
         errno => Halt::Refuse(status_of(errno), ""),
     }
-}
-
-/// Appends the entry's link, relative to its directory.
-fn push_url(out: &mut Vec<u8>, entry: &Entry) {
-    path::encode_segment(&entry.name, out);
-    if entry.size.is_none() {
-        out.push(b'/');
-    }
-}
-
-fn json(path: &[u8], entries: &[Entry]) -> Vec<u8> {
-    let entries = entries.iter().map(|entry| {
-        let mut url = Vec::new();
-        push_url(&mut url, entry);
-        JsonEntry {
-            name: String::from_utf8_lossy(&entry.name),
-            url: url.into_iter().map(char::from).collect(),
-            kind: if entry.size.is_some() { "file" } else { "directory" },
-            size: entry.size,
-            modified: entry.modified,
-        }
-    });
-    let listing = JsonListing { path: String::from_utf8_lossy(path), entries: entries.collect() };
-    serde_json::to_vec(&listing).expect("strings and numbers serialize")
 }
