@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 
-use crate::cmd::{bench, collect, copy, doctor, follow, pipe, relay, serve, sign, sync};
+use crate::cmd::{bench, collect, copy, doctor, follow, pipe, relay, serve, sign, sync, tail};
 
 /// Moves bytes between files, sockets and pipes without copying them through user space
 #[derive(Parser)]
@@ -95,15 +95,22 @@ held deletions back.")]
     /// Ship growing files as they are written
     #[command(after_help = "Examples:
   pagepass follow '/var/log/*.log' --to logs.example.com:7514 --token-file token --state state
-  pagepass follow app.log --raw --to 127.0.0.1:9000 --state raw-state
+  pagepass follow app.log --format syslog --to 127.0.0.1:514 --state syslog-state
   pagepass follow app.log --once --state read-so-far > new-lines")]
     Follow(Box<follow::Args>),
 
     /// Receive the files that `follow` ships
     #[command(after_help = "Examples:
   pagepass collect /srv/logs --listen :7514 --token-file token
-  pagepass collect logs --rotate-size 100M --keep 10")]
+  pagepass collect logs --read-token-file read-token --keep-for 30d --keep-size 50G")]
     Collect(Box<collect::Args>),
+
+    /// Read the logs that a collector has, and those that it goes on to get
+    #[command(after_help = "Examples:
+  pagepass collect /srv/logs --read-token-file read-token
+  pagepass tail 127.0.0.1:7514 'web*/var/log/**' --token-file read-token -n 10
+  pagepass tail 127.0.0.1:7514 --token-file read-token --state state --once --format json > new")]
+    Tail(Box<tail::Args>),
 
     /// Try what this kernel and a file system can do, and say what to change
     #[command(after_help = "Examples:

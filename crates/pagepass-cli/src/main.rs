@@ -19,7 +19,7 @@ use std::process::ExitCode;
 
 use self::base::failure::Failure;
 use self::cli::{Cli, Command};
-use self::cmd::{bench, collect, copy, doctor, follow, pipe, relay, serve, sign, sync};
+use self::cmd::{bench, collect, copy, doctor, follow, pipe, relay, serve, sign, sync, tail};
 
 fn main() -> ExitCode {
     let command = Cli::read().command;
@@ -42,6 +42,7 @@ fn main() -> ExitCode {
         Command::Pipe(args) => pipe::run(*args),
         Command::Follow(args) => follow::run(*args),
         Command::Collect(args) => collect::run(*args),
+        Command::Tail(args) => tail::run(*args),
         Command::Doctor(args) => doctor::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Completions { shell } => manual::completions(shell),

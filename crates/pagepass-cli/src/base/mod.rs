@@ -4,6 +4,7 @@ pub mod backoff;
 pub mod config;
 pub mod failure;
 pub mod html;
+pub mod json;
 pub mod machine;
 pub mod progress;
 pub mod rate;

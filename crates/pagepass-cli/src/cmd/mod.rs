@@ -10,3 +10,4 @@ pub mod relay;
 pub mod serve;
 pub mod sign;
 pub mod sync;
+pub mod tail;

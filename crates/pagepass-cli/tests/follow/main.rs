@@ -1,12 +1,16 @@
-//! `pagepass follow` and `pagepass collect`, as real processes on real files.
+//! `pagepass follow`, `collect` and `tail`, as real processes on real files.
 
 mod collect;
 mod compressed;
+mod consumers;
 mod files;
+mod formats;
 mod model;
 mod peer;
 mod raw;
+mod receivers;
 mod restart;
+mod retention;
 mod rig;
 mod rotation;
 mod schemes;

@@ -31,6 +31,18 @@ impl Peer {
         peer.expect(1).map(|_| peer)
     }
 
+    /// Sends bytes of source 0, and waits until the collector has written them.
+    pub fn chunk(&mut self, bytes: &[u8]) {
+        self.send(3, &[&[0; 8][..], &counted(b"cursor")].concat(), bytes);
+        self.send(4, &[0; 8], b"an offer, for its answer");
+        self.expect(3).unwrap();
+    }
+
+    pub fn sync(&mut self) {
+        self.send(8, b"", b"");
+        self.expect(4).unwrap();
+    }
+
     fn take(&mut self, len: usize) -> Vec<u8> {
         let mut bytes = vec![0; len];
         self.0.read_exact(&mut bytes).unwrap();
@@ -56,7 +68,7 @@ impl Peer {
     }
 
     /// Opens a source as number 0, and returns the answer.
-    fn open(&mut self, path: &[u8]) -> Vec<u8> {
+    pub fn open(&mut self, path: &[u8]) -> Vec<u8> {
         self.send(2, b"", &[&[0; 8][..], &counted(path)].concat());
         self.expect(2).unwrap()
     }

@@ -78,6 +78,7 @@ impl Rig {
         let rig = Self { root: tempfile::tempdir().unwrap() };
         fs::create_dir(rig.log("")).unwrap();
         fs::write(rig.path("token"), format!("{TOKEN}\n")).unwrap();
+        fs::write(rig.path("read-token"), "another token, only for reading").unwrap();
         rig
     }
 
@@ -109,6 +110,7 @@ impl Rig {
         let mut command = pagepass();
         command.arg("collect").arg(self.path("out")).args(["--listen", listen, "--metrics", "0"]);
         command.arg("--token-file").arg(self.path("token"));
+        command.arg("--read-token-file").arg(self.path("read-token"));
         if !flags.contains(&"--sync-interval") {
             command.args(["--sync-interval", "10ms"]);
         }
@@ -155,6 +157,28 @@ impl Rig {
         let follower = Daemon::start(&mut self.shipper(pattern, to, flags));
         follower.line("following");
         follower
+    }
+
+    /// Ships what is there to the collector on the socket.
+    pub fn ship(&self) {
+        pagepass_testkit::run(&mut self.shipper("*.log", self.socket(), &["--once"]));
+    }
+
+    /// `tail`, with its state in the folder `place` if that is not empty.
+    pub fn consumer(&self, from: impl ToString, place: &str, flags: &[&str]) -> Command {
+        let mut command = pagepass();
+        command.args(["tail", &from.to_string(), "--token-file"]).arg(self.path("read-token"));
+        if !place.is_empty() {
+            command.arg("--state").arg(self.path(place));
+        }
+        command.args(flags);
+        command
+    }
+
+    /// One run of `tail` against the collector on the socket.
+    #[track_caller]
+    pub fn read(&self, place: &str, flags: &[&str]) -> Output {
+        pagepass_testkit::run(self.consumer(self.socket(), place, flags).arg("--once"))
     }
 
     /// Where the collector keeps a log.

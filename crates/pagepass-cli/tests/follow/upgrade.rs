@@ -56,3 +56,20 @@ fn the_collector_hands_back_the_cursor_in_its_old_journal() {
     follow(&rig, &["--to", &rig.socket(), "--host", "web", "--token-file", "token"]);
     assert_eq!(fs::read(collected).unwrap(), lines(0..170));
 }
+
+#[test]
+fn the_logs_of_an_old_collector_can_be_read_and_go_on() {
+    let rig = Rig::new();
+    restore(&rig);
+    let collected = rig.path("out/web").join(LOG);
+    fs::create_dir_all(collected.parent().unwrap()).unwrap();
+    fs::write(collected.with_extension("log.000001"), b"rotated long ago\n").unwrap();
+    fs::write(&collected, lines(0..150)).unwrap();
+    let collector = rig.collect_on_socket(&[]);
+    let old = [&b"rotated long ago\n"[..], &lines(0..150)].concat();
+    assert_eq!(rig.read("place", &[]).stdout, old);
+    drop(collector);
+    let _collector = rig.collect_on_socket(&[]);
+    follow(&rig, &["--to", &rig.socket(), "--host", "web", "--token-file", "token"]);
+    assert_eq!(rig.read("place", &[]).stdout, lines(150..170));
+}

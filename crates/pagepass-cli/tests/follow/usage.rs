@@ -5,7 +5,7 @@ use std::process::Command;
 use crate::rig::{Rig, pagepass, stderr};
 
 #[track_caller]
-fn fails(command: &mut Command, code: i32, words: &str) {
+pub fn fails(command: &mut Command, code: i32, words: &str) {
     let output = command.output().unwrap();
     assert!(stderr(&output).contains(words), "{}", stderr(&output));
     assert_eq!(output.status.code(), Some(code));

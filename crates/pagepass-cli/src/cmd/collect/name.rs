@@ -2,12 +2,13 @@
 
 use std::ffi::OsStr;
 use std::fmt;
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use rustix::fs::{Mode, OFlags, fsync, mkdirat, openat};
+use rustix::fs::{AtFlags, Mode, OFlags, fsync, mkdirat, openat, unlinkat};
 use rustix::io::Errno;
 
 /// `PATH_MAX`: no file can be opened by a longer name.
@@ -21,7 +22,7 @@ pub const DIRECTORY_MODE: u32 = 0o750;
 pub const FILE_MODE: u32 = 0o640;
 
 /// `HOST/the/source's/path`. No component is empty, `.` or `..`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Name(Vec<u8>);
 
 impl Name {
@@ -56,7 +57,7 @@ impl Name {
         &self.0
     }
 
-    fn path(&self) -> &Path {
+    pub fn path(&self) -> &Path {
         Path::new(OsStr::from_bytes(&self.0))
     }
 
@@ -88,6 +89,41 @@ impl Name {
             };
         }
         Ok(directory)
+    }
+
+    /// The file's directory, unless that is gone.
+    pub fn find_parent(&self, root: impl AsFd) -> io::Result<Option<OwnedFd>> {
+        match self.open_parent(root, Missing::Fail) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            found => found.map(Some),
+        }
+    }
+
+    fn file_or(&self, segment: Option<u64>) -> Vec<u8> {
+        segment.map_or_else(|| self.file().as_bytes().to_vec(), |number| self.segment(number))
+    }
+
+    /// Opens a segment or the current file for reading, if it is a regular file and no link.
+    pub fn read(&self, directory: impl AsFd, segment: Option<u64>) -> io::Result<Option<File>> {
+        let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let file = match openat(directory, self.file_or(segment), flags, Mode::empty()) {
+            Err(Errno::NOENT | Errno::LOOP) => return Ok(None),
+            opened => File::from(opened?),
+        };
+        Ok(file.metadata()?.is_file().then_some(file))
+    }
+
+    /// Deletes a segment or the current file, and the directories that this leaves empty.
+    pub fn delete(&self, root: impl AsFd, segment: Option<u64>) -> io::Result<()> {
+        unlinkat(self.open_parent(&root, Missing::Fail)?, self.file_or(segment), AtFlags::empty())?;
+        for path in self.parent().ancestors().filter(|path| !path.as_os_str().is_empty()) {
+            let inner = Self::stored(path.as_os_str().as_bytes());
+            let outer = inner.open_parent(&root, Missing::Fail)?;
+            if unlinkat(outer, inner.file(), AtFlags::REMOVEDIR).is_err() {
+                break;
+            }
+        }
+        Ok(())
     }
 }
 

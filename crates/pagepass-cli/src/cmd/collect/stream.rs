@@ -1,17 +1,17 @@
 //! One host's source at the collector: its current file, and the record that goes with it.
 
-use std::fs::{File, Metadata};
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Mutex};
-use std::time::UNIX_EPOCH;
 
 use rustix::fs::{AtFlags, Mode, OFlags, openat, renameat, statat, unlinkat};
 use rustix::io::Errno;
 
 use super::name::{FILE_MODE, Missing, Name};
-use crate::net::wire::{Decoder, Encoder, Malformed};
+use super::record::{Key, Millis, Record, now};
+use crate::net::wire::Change;
 
 /// How far a file may outgrow its limit while it waits for the end of a line.
 const LINE_ALLOWANCE: u64 = 1 << 20;
@@ -19,56 +19,10 @@ const LINE_ALLOWANCE: u64 = 1 << 20;
 #[derive(Clone, Copy, Debug)]
 pub struct Rotation {
     pub size: u64,
+    /// How long a file takes new bytes.
+    pub span: Option<Millis>,
     /// How many rotated segments stay. `None` keeps all.
     pub keep: Option<u64>,
-}
-
-/// What the journal says of a stream. Bytes past `len` in that file were never acknowledged.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Record {
-    /// The inode and its time of birth.
-    identity: (u64, u64),
-    pub len: u64,
-    /// The number of the last rotated segment.
-    segment: u64,
-    pub cursor: Vec<u8>,
-}
-
-impl Record {
-    pub fn encode(&self) -> Vec<u8> {
-        let mut out = Encoder::new();
-        out.u64(self.identity.0).u64(self.identity.1).u64(self.len).u64(self.segment);
-        out.bytes(&self.cursor);
-        out.into_vec()
-    }
-
-    pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
-        let mut fields = Decoder::new(bytes);
-        let identity = (fields.u64()?, fields.u64()?);
-        let (len, segment, cursor) = (fields.u64()?, fields.u64()?, fields.bytes()?.to_vec());
-        Ok(Self { identity, len, segment, cursor })
-    }
-
-    /// Cuts off what a crash left past the record's end, since the follower will send it again.
-    /// A file that somebody replaced or shortened is taken as it is.
-    pub fn adopt(&mut self, file: &File) -> io::Result<()> {
-        let metadata = file.metadata()?;
-        if identity(&metadata) == self.identity && metadata.len() > self.len {
-            return file.set_len(self.len);
-        }
-        (self.identity, self.len) = (identity(&metadata), metadata.len());
-        Ok(())
-    }
-
-    fn describes(&self, file: &File) -> bool {
-        file.metadata()
-            .is_ok_and(|found| (identity(&found), found.len()) == (self.identity, self.len))
-    }
-}
-
-fn identity(metadata: &Metadata) -> (u64, u64) {
-    let born = metadata.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
-    (metadata.ino(), born.map_or(0, |since| since.as_nanos() as u64))
 }
 
 /// The one connection that may append to a stream.
@@ -113,7 +67,8 @@ impl State {
 
     pub fn is_full(&self, file: &File, more: u64, rotation: Rotation) -> bool {
         let len = self.record.len;
-        if len == 0 || more == 0 || len + more <= rotation.size {
+        let is_old = rotation.span.is_some_and(|span| self.record.begun_at + span <= now());
+        if len == 0 || more == 0 || (len + more <= rotation.size && !is_old) {
             return false;
         }
         let mut last = [0];
@@ -121,26 +76,28 @@ impl State {
         ends_line || len >= rotation.size.saturating_add(LINE_ALLOWANCE.min(rotation.size))
     }
 
-    /// Renames the current file to the next free segment name. A crash at any point leaves no file
-    /// or an empty one under the stream's name, which [`Record::adopt`] takes as it is.
+    /// Renames the current file to the next free segment name, and returns what the journal must
+    /// learn of the segments. If a crash comes first, [`Record::find_segments`] finds out.
     pub fn rotate(
         &mut self,
         name: &Name,
         directory: &OwnedFd,
         keep: Option<u64>,
-    ) -> io::Result<()> {
+    ) -> io::Result<Vec<Change>> {
         let mut number = self.record.segment + 1;
         while statat(directory, name.segment(number), AtFlags::SYMLINK_NOFOLLOW).is_ok() {
             number += 1;
         }
         renameat(directory, name.file(), directory, name.segment(number))?;
-        self.record.segment = number;
+        let mut changes = vec![self.record.retire(name, number)];
         for old in (1..=keep.map_or(0, |keep| number.saturating_sub(keep))).rev() {
-            if unlinkat(directory, name.segment(old), AtFlags::empty()) == Err(Errno::NOENT) {
-                break;
+            match unlinkat(directory, name.segment(old), AtFlags::empty()) {
+                Ok(()) => changes.push((Key::Segment(old).of(name), Vec::new())),
+                Err(Errno::NOENT) => break,
+                Err(_) => {}
             }
         }
-        Ok(())
+        Ok(changes)
     }
 }
 

@@ -1,16 +1,17 @@
 //! The command line of `follow`.
 
 use std::path::PathBuf;
-use std::str::FromStr;
 use std::time::Duration;
 
 use pagepass::Method;
 
 use super::pattern::{Patterns, is_glob};
 use super::to_collector::Collector;
+use super::to_stream::Output;
 use super::track;
 use crate::base::failure::Failure;
 use crate::base::units::{Size, Time};
+use crate::daemon::lines::{Destination, Format, OutputArgs, Target};
 use crate::net::wire::logs::check_host;
 use crate::net::wire::{Job, Security, Settings, Token};
 use crate::net::{Address, Endpoint};
@@ -20,26 +21,26 @@ pub struct Args {
     /// Files to follow. Quote patterns (*, ?, [a-z], {a,b}, **), so that new files are found too
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// A `pagepass collect`, a plain socket with --raw, or - for stdout
+    /// A `pagepass collect`, another program with --format or --raw, or - for stdout
     #[arg(long, value_name = "ADDR", default_value = "-")]
     to: Target,
     /// Where to keep the checkpoint; each follower needs its own
     #[arg(long, value_name = "DIR")]
     pub state: PathBuf,
     /// A file with the token that the collector has
-    #[arg(long, value_name = "FILE", conflicts_with = "raw")]
+    #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
-    /// Send bare lines to a plain TCP or Unix socket, such as Vector's, Fluent Bit's or syslog's
+    /// Send bare lines to a TCP or Unix socket: the same as --format raw
     #[arg(long)]
     raw: bool,
     /// Do not encrypt, which allows sendfile; for a trusted network
     #[arg(long)]
     plain: bool,
     /// Encrypt in the kernel where it can, which allows sendfile
-    #[arg(long, conflicts_with_all = ["raw", "plain"])]
+    #[arg(long, conflicts_with_all = ["raw", "format", "plain"])]
     ktls: bool,
-    /// The collector's directory for this machine [default: the host name]
-    #[arg(long, value_name = "NAME", conflicts_with = "raw")]
+    /// This machine's name, at the collector and in records [default: the host name]
+    #[arg(long, value_name = "NAME")]
     host: Option<String>,
     /// Leave out files with such a name, or such a path if the pattern has a slash
     #[arg(long, value_name = "PATTERN")]
@@ -68,31 +69,23 @@ pub struct Args {
     rate_limit: Option<Size>,
     /// The first method to try: sendfile, mmap or read-write
     #[arg(long, value_name = "METHOD")]
-    pub method: Option<Method>,
+    method: Option<Method>,
     /// Serve Prometheus metrics at http://ADDR/metrics
     #[arg(long, value_name = "ADDR")]
     pub metrics: Option<Address>,
-}
-
-#[derive(Clone)]
-enum Target {
-    Stdout,
-    Socket(Endpoint),
-}
-
-impl FromStr for Target {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let is_stdout = ["-", "stdout", "/dev/stdout"].iter().any(|s| text.eq_ignore_ascii_case(s));
-        if is_stdout { Ok(Self::Stdout) } else { text.parse().map(Self::Socket) }
-    }
+    #[command(flatten)]
+    output: OutputArgs,
 }
 
 pub enum Receiver {
     Collector(Collector),
-    Socket(Endpoint),
-    Stdout,
+    Lines(Output),
+}
+
+impl Receiver {
+    pub fn is_stdout(&self) -> bool {
+        matches!(self, Self::Lines(Output { destination: Destination::Stdout, .. }))
+    }
 }
 
 impl Args {
@@ -123,22 +116,36 @@ impl Args {
     }
 
     pub fn receiver(&self) -> Result<Receiver, Failure> {
+        let machine = rustix::system::uname();
+        let host = self.host.as_ref().map_or(machine.nodename().to_bytes(), String::as_bytes);
+        let (renderer, method) = (self.output.renderer(Format::Raw)?, self.method);
         let endpoint = match &self.to {
             Target::Stdout if self.token_file.is_some() => {
                 return Err(Failure::usage("--token-file is for a collector (name it with --to)"));
             }
-            Target::Stdout => return Ok(Receiver::Stdout),
-            Target::Socket(endpoint) if self.raw => return Ok(Receiver::Socket(endpoint.clone())),
-            Target::Socket(endpoint) => endpoint.clone(),
+            Target::Socket(endpoint) if !self.raw && self.output.format.is_none() => {
+                endpoint.clone()
+            }
+            to => {
+                let destination = self.output.destination(to)?;
+                let host = String::from_utf8_lossy(host).into_owned();
+                return Ok(Receiver::Lines(Output { destination, renderer, host, method }));
+            }
         };
+        if !renderer.is_untouched() || self.output.wants_tls() {
+            return Err(Failure::usage(
+                "a collector takes logs as they are, under a TLS of its own",
+            )
+            .remedy(
+                "give --format if the receiver is another program, or give these flags to tail",
+            ));
+        }
         let token = self.token_file.as_deref().map_or(Ok(Token::none()), Token::read)?;
         let is_plain = self.plain || matches!(endpoint, Endpoint::Unix(_));
         let security = if is_plain { Security::Plain } else { Security::Tls };
-        let (kernel_tls, method) = (self.ktls, self.method);
+        let kernel_tls = self.ktls;
         let settings =
             Settings { kernel_tls, method, ..Settings::new(Job::Follow, token, security) };
-        let machine = rustix::system::uname();
-        let host = self.host.as_ref().map_or(machine.nodename().to_bytes(), String::as_bytes);
         let host = check_host(host).map_err(Failure::usage)?.to_owned();
         Ok(Receiver::Collector(Collector { endpoint, settings, host, is_once: self.once }))
     }
@@ -155,7 +162,7 @@ impl Args {
             state: self.state.canonicalize().map_err(cannot)?,
             excluded: Patterns::of_names_or_paths(&self.exclude)?,
             append_only: Patterns::of_names_or_paths(&self.append_only)?,
-            output: output.filter(|_| matches!(receiver, Receiver::Stdout)),
+            output: output.filter(|_| receiver.is_stdout()),
             rotated_dirs: self.rotated_dir.clone(),
             // The event that tells a renamed file's new name must have time to arrive.
             linger: self.linger.0.max(Duration::from_secs(1)),

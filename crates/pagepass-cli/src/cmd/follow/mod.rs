@@ -9,7 +9,6 @@ mod to_collector;
 mod to_stream;
 mod track;
 
-use std::io;
 use std::sync::mpsc::{self, Sender};
 use std::thread;
 use std::time::Duration;
@@ -17,8 +16,7 @@ use std::time::Duration;
 pub use self::args::Args;
 use self::args::Receiver;
 use self::shared::Shared;
-use self::shipper::{Shipper, dial};
-use self::to_stream::StreamSink;
+use self::shipper::Shipper;
 use self::track::{CHECKPOINT_VERSION, Tracker};
 use crate::base::failure::{Failure, say};
 use crate::base::rate::Limiter;
@@ -54,7 +52,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
     say(format_args!("following {files} {}", if files == 1 { "file" } else { "files" }));
 
     let (ended, ends) = mpsc::channel();
-    let (is_once, method, poll_every) = (args.once, args.method, args.poll_every());
+    let (is_once, poll_every) = (args.once, args.poll_every());
     spawn("signals", &ended, move || {
         while signals.wait() != Signal::Stop {}
         End::Signal
@@ -63,17 +61,12 @@ pub fn run(args: Args) -> Result<(), Failure> {
     if let Some(inotify) = inotify.filter(|_| !is_once) {
         spawn("watcher", &ended, move || End::Finished(Err(shared.watch(&inotify))))?;
     }
-    let reconnects = !is_once && !matches!(receiver, Receiver::Stdout);
+    let reconnects = !is_once && !receiver.is_stdout();
     let mut shipper = Shipper { shared, limiter: rate.map(Limiter::new), is_once, reconnects };
     spawn("shipper", &ended, move || {
         End::Finished(match receiver {
             Receiver::Collector(to) => shipper.run(&to.endpoint, || to.connect(shared)),
-            Receiver::Socket(to) => {
-                shipper.run(&to, || Ok(StreamSink::new(shared, dial(&to)?, method)?.on_probation()))
-            }
-            Receiver::Stdout => {
-                shipper.run("stdout", || StreamSink::new(shared, io::stdout(), method))
-            }
+            Receiver::Lines(to) => shipper.run(&to.destination, || to.connect(shared)),
         })
     })?;
     let result = wait_for_end(shared, &ends, is_once);

@@ -4,18 +4,19 @@
 //! receiver. So neither a stalled receiver nor a slow sync keeps a rotated file from being opened.
 
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Condvar, Mutex};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use pagepass::Method;
-use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use rustix::event::PollFlags;
 use rustix::io::Errno;
 
 use super::track::{Tracker, read_events};
 use crate::base::failure::{Failure, say};
+use crate::daemon::bell::Bell;
 use crate::daemon::metrics::Counter;
 use crate::net::wire::Journal;
 
@@ -33,7 +34,7 @@ pub struct Shared {
     chores: Condvar,
     is_keeper_asleep: AtomicBool,
     /// Wakes the shipper, which may be waiting for a socket as well.
-    wakeup: OwnedFd,
+    wakeup: Bell,
     is_stopping: AtomicBool,
     is_checkpoint_failing: AtomicBool,
     pub traffic: Traffic,
@@ -65,13 +66,12 @@ impl Traffic {
 
 impl Shared {
     pub fn new(tracker: Tracker, journal: Journal) -> Result<Self, Failure> {
-        let wakeup = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
         Ok(Self {
             tracker: Mutex::new(tracker),
             journal: Mutex::new(journal),
             chores: Condvar::new(),
             is_keeper_asleep: AtomicBool::new(false),
-            wakeup: wakeup.map_err(|errno| Failure::cannot("make an event descriptor", errno))?,
+            wakeup: Bell::new().map_err(|e| Failure::cannot("make an event descriptor", e))?,
             is_stopping: AtomicBool::new(false),
             is_checkpoint_failing: AtomicBool::new(false),
             traffic: Traffic::default(),
@@ -96,17 +96,13 @@ impl Shared {
             !had_news && tracker.has_news()
         });
         if is_news {
-            self.ring();
+            self.wakeup.ring();
         }
-    }
-
-    fn ring(&self) {
-        let _ = rustix::io::write(&self.wakeup, &1_u64.to_ne_bytes());
     }
 
     pub fn stop(&self) {
         self.is_stopping.store(true, Relaxed);
-        self.ring();
+        self.wakeup.ring();
     }
 
     pub fn is_stopping(&self) -> bool {
@@ -119,15 +115,7 @@ impl Shared {
         until: Option<Instant>,
         other: Option<(BorrowedFd, PollFlags)>,
     ) -> PollFlags {
-        let timeout = until.map(|until| until.saturating_duration_since(Instant::now()));
-        let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
-        let (fd, flags) = other.unwrap_or((self.wakeup.as_fd(), PollFlags::empty()));
-        let mut polled = [PollFd::new(&self.wakeup, PollFlags::IN), PollFd::new(&fd, flags)];
-        let _ = poll(&mut polled, timeout.as_ref());
-        if !polled[0].revents().is_empty() {
-            let _ = rustix::io::read(&self.wakeup, &mut [0; 8]);
-        }
-        polled[1].revents()
+        self.wakeup.wait(until, [other])[0]
     }
 
     /// Waits until then, unless told to stop.

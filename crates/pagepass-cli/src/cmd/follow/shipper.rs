@@ -1,7 +1,6 @@
 //! Keeps a connection to the receiver, and feeds it what the tracker plans.
 
 use std::fmt::Display;
-use std::io;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -11,25 +10,9 @@ use super::track::{Chunk, Next, Rules, SourceId, Tracker};
 use crate::base::backoff::Backoff;
 use crate::base::failure::{Failure, say};
 use crate::base::rate::Limiter;
-use crate::net::Endpoint;
-use crate::net::wire::{self, Channel};
-use crate::sys::socket::set_option;
-
-/// For each of an endpoint's addresses.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// The most bytes that wait unsent in the socket. A new line queues behind no more than this, and
-/// the socket's pages are reused while they are still in the CPU's cache. It must stay well above
-/// two segments: sendfile holds a partial one back, and would then wait 200 ms for room.
-const UNSENT: i32 = 256 << 10;
+use crate::net::wire;
 
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(5), 2);
-
-pub fn dial(endpoint: &Endpoint) -> io::Result<Channel> {
-    let channel = Channel::dial(endpoint, CONNECT_TIMEOUT)?;
-    // A Unix socket has no such option.
-    let _ = set_option(&channel, libc::IPPROTO_TCP, libc::TCP_NOTSENT_LOWAT, UNSENT);
-    Ok(channel)
-}
 
 /// A connection to a receiver of either kind.
 pub trait Sink {

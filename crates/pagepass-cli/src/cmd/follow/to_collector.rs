@@ -14,8 +14,9 @@ use pagepass::Method;
 use rustix::event::PollFlags;
 
 use super::shared::Shared;
-use super::shipper::{Sink, dial};
+use super::shipper::Sink;
 use super::track::{Body, Chunk, Extent, Lines, Receipt, Rules, SourceId};
+use crate::daemon::lines::dial;
 use crate::net::Endpoint;
 use crate::net::wire::logs::{MAX_CHUNK, MAX_CURSOR, MAX_LIST, Reply, Request};
 use crate::net::wire::{self, Connection, Decoder, Encoder, Error, Writer};

@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use super::{Clock, Format};
 
+use crate::base::json;
+
 /// A line being written. Keys are the program's own and are not escaped.
 pub struct Record<'a> {
     line: &'a mut Vec<u8>,
@@ -47,7 +49,7 @@ impl<'a> Record<'a> {
         self.line.push(b'"');
         match self.format {
             Format::Text => escape_text(self.line, value),
-            Format::Json => escape_json(self.line, value),
+            Format::Json => json::escape(self.line, value),
         }
         self.line.push(b'"');
         self
@@ -134,25 +136,6 @@ pub fn escape_text(line: &mut Vec<u8>, value: &[u8]) {
             line.push(byte);
         } else {
             let _ = write!(line, "\\x{byte:02X}");
-        }
-    }
-}
-
-/// Appends the inside of a JSON string. Bytes that are not UTF-8 become U+FFFD.
-fn escape_json(line: &mut Vec<u8>, value: &[u8]) {
-    if all_plain(value) {
-        return line.extend_from_slice(value);
-    }
-    for chunk in value.utf8_chunks() {
-        let invalid = (!chunk.invalid().is_empty()).then_some(char::REPLACEMENT_CHARACTER);
-        for c in chunk.valid().chars().chain(invalid) {
-            let _ = match c {
-                '"' | '\\' => write!(line, "\\{c}"),
-                _ if c.is_control() || matches!(c, '\u{2028}' | '\u{2029}') => {
-                    write!(line, "\\u{:04x}", u32::from(c))
-                }
-                _ => write!(line, "{c}"),
-            };
         }
     }
 }

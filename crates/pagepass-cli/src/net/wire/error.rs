@@ -53,9 +53,9 @@ impl fmt::Display for Error {
             Self::OtherJob => {
                 f.write_str("the peer runs another pagepass command (check the address)")
             }
-            Self::NotRaw => {
-                f.write_str("the peer is pagepass, which takes no bare lines (leave out --raw)")
-            }
+            Self::NotRaw => f.write_str(
+                "the peer is pagepass, which takes no bare lines (leave out --raw and --format)",
+            ),
             Self::TlsRequired => f.write_str("the receiver takes only TLS (leave out --plain)"),
             Self::WrongToken => {
                 f.write_str("wrong token (give both ends a token file with the same token)")

@@ -39,6 +39,7 @@ static CLIENT: LazyLock<Client> = LazyLock::new(Client::unverified);
 pub enum Job {
     Copy = 1,
     Follow = 2,
+    Tail = 3,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,6 +54,8 @@ pub enum Security {
 pub struct Settings {
     pub job: Job,
     pub token: Token,
+    /// Another job that the accepting end does, for those who have this other token.
+    pub also: Option<(Job, Token)>,
     /// What the connecting end asks for, and the least that the accepting end takes.
     pub security: Security,
     /// Whether to hand this end's TLS to the kernel, where it has TLS.
@@ -66,7 +69,7 @@ pub struct Settings {
 impl Settings {
     pub fn new(job: Job, token: Token, security: Security) -> Self {
         let timeout = Some(Duration::from_secs(15));
-        Self { job, token, security, kernel_tls: false, method: None, timeout }
+        Self { job, token, also: None, security, kernel_tls: false, method: None, timeout }
     }
 
     /// The handshake of the end that speaks first.
@@ -87,7 +90,7 @@ impl Settings {
         if their_proof != handshake.read::<32>()? {
             return Err(Error::WrongToken);
         }
-        handshake.finish(self)
+        handshake.finish(self, self.job)
     }
 
     /// The handshake of the end that answers. A peer learns nothing that depends on the token
@@ -107,8 +110,12 @@ impl Settings {
             other => other?,
         };
         let (job, is_tls) = (theirs[10], theirs[11] != Security::Plain as u8);
+        let (own_job, token) = match &self.also {
+            Some((other, token)) if job == *other as u8 => (*other, token),
+            _ => (self.job, &self.token),
+        };
         let answer = match self.security {
-            _ if job != self.job as u8 => OTHER_JOB,
+            _ if job != own_job as u8 => OTHER_JOB,
             Security::Tls if !is_tls => TLS_REQUIRED,
             _ => ACCEPTED,
         };
@@ -119,13 +126,13 @@ impl Settings {
             let server = SERVER.as_ref().map_err(|error| io::Error::other(error.clone()))?;
             handshake.start_tls(server.accept()?, self)?;
         }
-        let (their_proof, our_proof) = handshake.proofs(&self.token, &theirs, &ours)?;
+        let (their_proof, our_proof) = handshake.proofs(token, &theirs, &ours)?;
         if their_proof != handshake.read::<32>()? {
             handshake.refuse(&[WRONG_TOKEN]);
             return Err(Error::WrongToken);
         }
         handshake.write(&[&[ACCEPTED], &our_proof.as_bytes()[..]].concat())?;
-        handshake.finish(self)
+        handshake.finish(self, own_job)
     }
 }
 
@@ -243,9 +250,10 @@ impl Handshake {
         Ok((proof(b'C'), proof(b'A')))
     }
 
-    fn finish(self, settings: &Settings) -> Result<Connection, Error> {
+    fn finish(self, settings: &Settings, job: Job) -> Result<Connection, Error> {
         let (receiver, sender) = self.stream.tls.map(|tls| tls.split()).transpose()?.unzip();
         Ok(Connection {
+            job,
             #[cfg(test)]
             security: if sender.is_some() { Security::Tls } else { Security::Plain },
             reader: Reader::new(self.stream.socket.input, receiver, settings.method),

@@ -43,6 +43,7 @@ pub struct Journal {
 
 impl Journal {
     /// Opens `directory/name.journal`, or starts an empty one. `version` is that of the values.
+    /// A journal of an earlier version opens too, and has this one from its next commit on.
     pub fn open(directory: &Path, name: &str, version: u32) -> Result<Self, Failure> {
         let path = directory.join(format!("{name}.journal"));
         let mut journal = Self {
@@ -57,14 +58,18 @@ impl Journal {
         let cannot = |error| Failure::cannot(format_args!("use {}", path.display()), error);
         match fs::read(&path) {
             Ok(bytes) => {
-                journal.replay(&bytes).map_err(|fault| {
+                let mut headers =
+                    (1..=version).map(|version| format!("pagepass {name} {version}\n"));
+                let header = headers.find(|header| bytes.starts_with(header.as_bytes()));
+                let header = header.unwrap_or_else(|| journal.header.clone());
+                journal.replay(&header, &bytes).map_err(|fault| {
                     Failure::new(format_args!("{} {fault}", path.display()))
                         .remedy("or remove it to start afresh: some data may then arrive twice")
                 })?;
                 let file = File::options().write(true).open(&path).map_err(cannot)?;
                 // What a killed process left in the cache counts from now on, so it must last.
                 file.set_len(journal.len).and_then(|()| file.sync_data()).map_err(cannot)?;
-                journal.file = Some(file);
+                journal.file = (header == journal.header).then_some(file);
             }
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             Err(error) => return Err(cannot(error)),
@@ -129,9 +134,9 @@ impl Journal {
         };
     }
 
-    fn replay(&mut self, bytes: &[u8]) -> Result<(), &'static str> {
+    fn replay(&mut self, header: &str, bytes: &[u8]) -> Result<(), &'static str> {
         const DAMAGED: &str = "is damaged: restore it from a backup";
-        let Some(mut rest) = bytes.strip_prefix(self.header.as_bytes()) else {
+        let Some(mut rest) = bytes.strip_prefix(header.as_bytes()) else {
             let name = self.header.trim_end_matches(|c: char| c != ' ');
             let is_ours = bytes.starts_with(name.as_bytes());
             return Err(if is_ours {

@@ -11,6 +11,7 @@ mod handshake;
 mod journal;
 pub mod logs;
 mod reader;
+pub mod tail;
 #[cfg(test)]
 mod tests;
 mod token;
@@ -44,6 +45,7 @@ const ABORT_WAIT: Duration = Duration::from_secs(5);
 pub struct Connection {
     pub reader: Reader,
     pub writer: Writer,
+    pub job: Job,
     #[cfg(test)]
     security: Security,
 }

@@ -185,6 +185,19 @@ impl Reader {
         Ok(())
     }
 
+    /// Whether a payload can be taken straight from the descriptor.
+    pub fn can_splice(&self) -> bool {
+        self.may_splice && self.input.tls.is_none()
+    }
+
+    /// The part of the payload that has been read ahead, and the length of the rest. The caller must
+    /// take exactly that from the descriptor, or give up the connection.
+    pub fn hand_over(&mut self) -> (&[u8], u64) {
+        let ahead = self.take(self.remaining);
+        let rest = std::mem::take(&mut self.remaining) - ahead.len() as u64;
+        (&self.buffer[ahead], rest)
+    }
+
     /// Discards what arrives until the peer closes, for at most `time`.
     pub fn drain(&mut self, time: Duration) {
         let (deadline, mut buffer) = (Instant::now() + time, Buffer::take());

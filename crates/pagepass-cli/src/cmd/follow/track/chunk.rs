@@ -4,15 +4,14 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
-use super::file::{Find, LogFile, unless_shrunk};
+use super::file::{Find, LogFile, nanos, unless_shrunk};
 use super::generation::Generation;
 use super::mark::Mark;
 use super::source::Source;
+use crate::daemon::lines::MAX_LINE;
 
-/// The longest line that reaches a plain socket in one piece.
-pub const MAX_LINE: u64 = 16 << 20;
 /// How far back a chunk's end moves to reach a line's end, where that is only a preference.
 const LINE_SEARCH: u64 = 64 << 10;
 
@@ -40,6 +39,17 @@ pub struct Extent {
     pub log: Arc<LogFile>,
     pub range: Range<u64>,
     seen: Mark,
+    pub(super) sequel: Sequel,
+}
+
+/// Whether more lines follow an extent.
+#[derive(Clone, Copy, Debug)]
+pub enum Sequel {
+    /// They did not fit in.
+    Waiting,
+    /// Some may be written yet. The last were written then.
+    Possible(Instant),
+    Never,
 }
 
 impl Extent {
@@ -52,6 +62,12 @@ impl Extent {
     /// the size before it clears any page, so no zero can get past this.
     pub fn stood_still(&self) -> io::Result<bool> {
         Ok(self.seen.holds(&self.log)? && self.log.hole_in(self.range.clone())?.is_none())
+    }
+
+    /// The mark after its first `len` bytes, if the file stood still.
+    pub(super) fn mark_after(&self, len: u64) -> io::Result<Option<Mark>> {
+        let mark = self.seen.moved(&self.log, self.range.start + len)?;
+        Ok(self.seen.holds(&self.log)?.then_some(mark))
     }
 
     /// Reads the range, and returns it if the file stood still.
@@ -185,7 +201,22 @@ fn next_step(
     }
     let Some(end) = chunk_end(log, start..limit, size, lines, is_whole)? else { return Ok(None) };
     let mark = if end == seen.offset { seen } else { seen.moved(log, end)? };
-    Ok(Some((mark, Body::Data(Extent { log: Arc::clone(log), range: start..end, seen }))))
+    let sequel = if end < limit && start + size < limit {
+        Sequel::Waiting
+    } else if is_over || limit < seen.offset {
+        Sequel::Never
+    } else {
+        Sequel::Possible(written_at(generation))
+    };
+    Ok(Some((mark, Body::Data(Extent { log: Arc::clone(log), range: start..end, seen, sequel }))))
+}
+
+/// A file that was found at the start may have been at rest for long.
+fn written_at(generation: &Generation) -> Instant {
+    let age = Duration::from_nanos(nanos(SystemTime::now()).saturating_sub(generation.modified));
+    // A minute is more than the clocks of a file server and of this machine are likely to differ.
+    let long_ago = Instant::now().checked_sub(age).filter(|_| age.as_secs() >= 60);
+    long_ago.unwrap_or(generation.active_at)
 }
 
 /// Where a chunk of `data` ends. `is_whole` says that the end of `data` is a good place.

@@ -28,7 +28,7 @@ use std::time::{Duration, Instant};
 use rustix::io::Errno;
 
 pub use self::checkpoint::VERSION as CHECKPOINT_VERSION;
-pub use self::chunk::{Body, Extent, Lines, MAX_LINE, Rules};
+pub use self::chunk::{Body, Extent, Lines, Rules};
 use self::file::Key;
 use self::listing::Listings;
 use self::mark::Mark;
@@ -91,6 +91,8 @@ struct Entry {
     /// Whether the checkpoint did not know it, and no collector has been asked about it yet.
     is_unknown: bool,
     is_queued: bool,
+    /// What its next chunk must hold, if the last one ended inside its first record.
+    least_size: u64,
     /// Whether the receiver is ready for it.
     is_open: bool,
 }
@@ -142,6 +144,10 @@ pub struct Tracker {
 impl Tracker {
     pub fn inotify(&self) -> Option<Arc<OwnedFd>> {
         self.watcher.inotify()
+    }
+
+    pub fn path(&self, id: SourceId) -> Option<PathBuf> {
+        self.entries.get(&id).map(|entry| entry.source.path.clone())
     }
 
     /// Each followed path, and the bytes of it that the receiver does not have yet.
@@ -227,6 +233,7 @@ impl Tracker {
             is_new: !source.is_restored,
             is_unknown: !source.is_restored,
             is_queued: false,
+            least_size: 0,
             is_open: !self.settings.has_cursors,
             source,
         };

@@ -9,7 +9,7 @@ use std::io;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use super::chunk::{Body, Gap, Plan, Rules, Step};
+use super::chunk::{Body, Gap, Plan, Rules, Sequel, Step};
 use super::file::Identity;
 use super::generation::Generation;
 use super::paths::Role;
@@ -46,6 +46,8 @@ pub enum Next {
 pub struct Chunk {
     pub source: SourceId,
     pub is_append_only: bool,
+    /// The limit under which it was planned.
+    size: u64,
     step: Step,
 }
 
@@ -56,6 +58,18 @@ impl Chunk {
 
     pub fn ends_line(&self) -> bool {
         self.step.end.ends_line
+    }
+
+    /// Whether its last record is finished, because the file is, or has been quiet for `patience`.
+    pub fn is_last(&self, patience: Duration) -> bool {
+        match self.body() {
+            Body::Data(extent) => match extent.sequel {
+                Sequel::Waiting => false,
+                Sequel::Possible(written_at) => written_at.elapsed() >= patience,
+                Sequel::Never => true,
+            },
+            Body::Gap(_) => true,
+        }
     }
 }
 
@@ -131,6 +145,7 @@ impl Tracker {
         }
         let is_append_only = entry.is_append_only;
         let size = if is_append_only { rules.append_only_size } else { rules.size };
+        let size = size.max(std::mem::take(&mut entry.least_size));
         let step = match entry.source.plan(size, rules.lines, self.settings.linger)? {
             Plan::Step(step) => step,
             Plan::Hold(until) => {
@@ -145,7 +160,7 @@ impl Tracker {
             self.enqueue(id);
             return Ok(Some(Next::Record));
         }
-        Ok(Some(Next::Ship(Chunk { source: id, is_append_only, step })))
+        Ok(Some(Next::Ship(Chunk { source: id, is_append_only, size, step })))
     }
 
     /// Drops a planned chunk, because its file changed or, with an error, could not be read.
@@ -158,7 +173,32 @@ impl Tracker {
 
     /// Counts a chunk as sent, unless its file has been truncated since it was planned.
     pub fn advance(&mut self, chunk: &Chunk) -> Option<Receipt> {
-        let Chunk { source, step: Step { generation: id, revision, end, ref body }, .. } = *chunk;
+        self.advance_to(chunk, chunk.step.end)
+    }
+
+    /// Counts the first `len` bytes of a chunk as sent. The rest is an unfinished record, which is
+    /// planned again with more lines, or once its file has been quiet for `patience`.
+    pub fn advance_by(&mut self, chunk: &Chunk, len: u64, patience: Duration) -> Option<Receipt> {
+        let (id, Body::Data(extent)) = (chunk.source, chunk.body()) else { return None };
+        if len == extent.len() {
+            return self.advance(chunk);
+        } else if len > 0 {
+            match extent.mark_after(len) {
+                Ok(Some(end)) => return self.advance_to(chunk, end),
+                changed => self.retry(id, changed.err()),
+            }
+        } else if let Sequel::Possible(written_at) = extent.sequel {
+            self.held.insert((written_at + patience, id));
+        } else {
+            // Each try at least doubles the last, which may have been cut short by a long line.
+            self.entries.get_mut(&id)?.least_size = 2 * chunk.size.max(extent.len());
+            self.enqueue(id);
+        }
+        None
+    }
+
+    fn advance_to(&mut self, chunk: &Chunk, end: Mark) -> Option<Receipt> {
+        let Chunk { source, step: Step { generation: id, revision, ref body, .. }, .. } = *chunk;
         self.enqueue(source);
         let generation = self.generation(source, id).filter(|g| g.revision == revision)?;
         generation.sent = end;

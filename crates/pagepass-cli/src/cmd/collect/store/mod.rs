@@ -1,9 +1,12 @@
 //! The collected files and their journal.
 //!
-//! An append goes straight into the stream's file, where readers see it at once. A sync then makes
+//! An append goes straight into the stream's file, where `cat` sees it at once. A sync then makes
 //! all appends so far durable: first the files, then one journal batch with each stream's length
 //! and cursor. After a crash the files are cut back to those lengths, and the followers go on from
-//! those cursors, so every byte is there once.
+//! those cursors, so every byte is there once. Consumers get only what the journal has.
+
+mod recover;
+mod retention;
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -16,13 +19,18 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 
+use self::recover::recover;
+pub use self::retention::Retention;
+use super::catalog::Catalog;
+use super::metrics::Counts;
 use super::name::{DIRECTORY_MODE, Missing, Name};
-use super::stream::{self, Owner, Record, Rotation, State, Stream};
+use super::record::{Key, Record};
+use super::stream::{self, Owner, Rotation, State, Stream};
 use crate::base::failure::{Failure, say};
 use crate::net::wire::{Change, Journal};
 
 /// Of the journal's values.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 /// Holds the journal and the spools. No host's name starts with a dot.
 const STATE: &str = ".pagepass";
 /// The most threads that sync files at once, and the fewest files that are worth one.
@@ -44,7 +52,9 @@ struct Rounds {
 
 /// Locks are taken in this order: `journal`, `streams`, a stream's state, `rounds`.
 pub struct Store {
-    root: File,
+    pub root: File,
+    pub catalog: Catalog,
+    pub counts: Counts,
     path: PathBuf,
     pub rotation: Rotation,
     /// Each listed stream holds a descriptor.
@@ -62,10 +72,24 @@ impl Store {
         let root =
             root.map_err(|e| Failure::cannot(format_args!("collect in {}", path.display()), e))?;
         let mut journal = Journal::open(&path.join(STATE), "collect", VERSION)?;
-        recover(&root, &mut journal)?;
-        let (streams, rounds, appended) = Default::default();
+        let (mended, catalog) = (recover(&root, &journal)?, Catalog::default());
+        // A full disk must not keep the collector from starting. The next claim tries again.
+        let _ = journal.commit(&mended);
+        catalog.apply(journal.entries());
+        let (counts, streams, rounds, appended) = Default::default();
         let (path, journal) = (path.to_owned(), Mutex::new(journal));
-        Ok(Self { root, path, rotation, max_listed, journal, streams, rounds, appended })
+        Ok(Self {
+            root,
+            catalog,
+            counts,
+            path,
+            rotation,
+            max_listed,
+            journal,
+            streams,
+            rounds,
+            appended,
+        })
     }
 
     /// On the same file system as the files.
@@ -92,7 +116,7 @@ impl Store {
         };
         let claims: Vec<_> =
             streams.into_iter().map(|stream| stream.and_then(&mut prepare)).collect();
-        let committed = batch.commit(&mut journal);
+        let committed = self.commit(batch, &mut journal);
         if committed.is_err() {
             claims.iter().flatten().for_each(|(stream, _)| roll_back(stream, &journal, None));
         }
@@ -135,20 +159,20 @@ impl Store {
         let before = state.record.clone();
         let mut work = || {
             let directory = name.open_parent(&self.root, Missing::Create)?;
+            let mut segments = state.record.find_segments(name, &directory)?;
             let file = stream::open(name, &directory, Missing::Create)?;
             state.record.adopt(&file)?;
             if state.is_full(&file, more, self.rotation) {
-                state.rotate(name, &directory, self.rotation.keep)?;
-                // The old file may have been deleted, and the new one have got its inode.
-                state.record.len = 0;
+                segments.extend(state.rotate(name, &directory, self.rotation.keep)?);
                 state.record.adopt(&stream::open(name, &directory, Missing::Create)?)?;
             }
-            Ok(directory)
+            Ok((directory, segments))
         };
         match work() {
             Ok(_) if state.record == before => {}
-            Ok(directory) => {
-                batch.changes.push((name.as_bytes().to_vec(), state.record.encode()));
+            Ok((directory, segments)) => {
+                batch.changes.extend(segments);
+                batch.changes.push(state.record.change(name, Key::Current));
                 batch.directories.insert(name.parent().to_owned(), directory.into());
             }
             Err(error) => {
@@ -174,7 +198,8 @@ impl Store {
             drop(state);
             self.renew(stream, owner, len)?;
             state = stream.state.lock().unwrap();
-            file = state.file_for(name, &self.root, len, self.rotation);
+            // It has room now, even if it has just grown old.
+            file = state.file_for(name, &self.root, 0, self.rotation);
         }
         let Some(file) = file.filter(|_| state.owner == Some(owner)) else {
             return Err(self.last_failure(name));
@@ -184,7 +209,7 @@ impl Store {
             return Err(self.cannot_write(name, error));
         }
         state.file = Some(file);
-        state.record.len += len;
+        state.record.grow(len);
         cursor.clone_into(&mut state.record.cursor);
 
         let mut rounds = self.rounds.lock().unwrap();
@@ -209,7 +234,7 @@ impl Store {
             self.prepare(&stream.name, &mut state, more, &mut batch)?;
         }
         drop(state);
-        batch.commit(&mut journal).inspect_err(|_| roll_back(stream, &journal, None))
+        self.commit(batch, &mut journal).inspect_err(|_| roll_back(stream, &journal, None))
     }
 
     /// Makes every append so far durable. If that fails, they are undone.
@@ -228,11 +253,11 @@ impl Store {
             let mut state = stream.state.lock().unwrap();
             state.is_listed = false;
             files.push(state.file.take());
-            batch.changes.push((stream.name.as_bytes().to_vec(), state.record.encode()));
+            batch.changes.push(state.record.change(&stream.name, Key::Current));
         }
         let result = sync_files(&files.iter().flatten().cloned().collect::<Vec<_>>())
             .map_err(|error| Failure::cannot(format_args!("sync {}", self.path.display()), error))
-            .and_then(|()| batch.commit(journal));
+            .and_then(|()| self.commit(batch, journal));
         if let Err(failure) = &result {
             self.rounds.lock().unwrap().failed = Some((round, failure.to_string()));
             for (stream, file) in streams.iter().zip(files) {
@@ -271,9 +296,19 @@ impl Store {
             stream.state.lock().unwrap().owner = None;
         }
         let result = self.sync_locked(&mut journal);
+        let _ = journal.commit(&self.catalog.unsaved_times());
         // Never unlocked, so that nothing is claimed again.
         std::mem::forget(journal);
         result
+    }
+
+    fn commit(&self, batch: Batch, journal: &mut Journal) -> Result<(), Failure> {
+        let synced = batch.directories.values().try_for_each(File::sync_all);
+        let committed = synced.and_then(|()| journal.commit(&batch.changes));
+        committed
+            .map_err(|e| Failure::cannot(format_args!("write {}", journal.path().display()), e))?;
+        self.catalog.apply(batch.changes.iter().map(|(key, value)| (&key[..], &value[..])));
+        Ok(())
     }
 
     fn last_failure(&self, name: &Name) -> Failure {
@@ -308,15 +343,6 @@ struct Batch {
     directories: HashMap<PathBuf, File>,
 }
 
-impl Batch {
-    fn commit(self, journal: &mut Journal) -> Result<(), Failure> {
-        let synced = self.directories.values().try_for_each(File::sync_all);
-        let committed = synced.and_then(|()| journal.commit(&self.changes));
-        committed
-            .map_err(|e| Failure::cannot(format_args!("write {}", journal.path().display()), e))
-    }
-}
-
 fn durable(journal: &Journal, name: &Name) -> Record {
     journal.get(name.as_bytes()).and_then(|bytes| Record::decode(bytes).ok()).unwrap_or_default()
 }
@@ -344,26 +370,4 @@ fn sync_files(files: &[Arc<File>]) -> io::Result<()> {
             result.and(thread.map_or_else(|_| sync(share), |thread| thread.join().unwrap()))
         })
     })
-}
-
-/// Cuts off what a crash left, and forgets the streams whose directory is gone.
-fn recover(root: &File, journal: &mut Journal) -> Result<(), Failure> {
-    let mut forgotten = Vec::new();
-    for (key, value) in journal.entries() {
-        let damaged = |_| Failure::new(format_args!("{} is damaged", journal.path().display()));
-        let (name, mut record) = (Name::stored(key), Record::decode(value).map_err(damaged)?);
-        match name.open_parent(root, Missing::Fail) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                forgotten.push((key.to_vec(), Vec::new()));
-            }
-            // Whatever fails here fails again, and is reported, when a follower claims the stream.
-            directory => drop(
-                directory
-                    .and_then(|directory| stream::open(&name, directory, Missing::Fail))
-                    .and_then(|file| record.adopt(&file)),
-            ),
-        }
-    }
-    let _ = journal.commit(&forgotten);
-    Ok(())
 }
