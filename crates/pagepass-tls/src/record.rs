@@ -103,20 +103,29 @@ impl<Engine: ?Sized> Keys<Engine> {
 
 impl SendKeys {
     pub fn new(suite: SupportedCipherSuite, secret: Secret) -> Result<Self, Error> {
-        Self::with(suite, secret, |key, (fixed, explicit), iv| match suite {
+        let mut keys = Self::with(suite, secret, |key, (fixed, explicit), iv| match suite {
             SupportedCipherSuite::Tls12(suite) => suite.aead_alg.encrypter(key, fixed, explicit),
             SupportedCipherSuite::Tls13(suite) => suite.aead_alg.encrypter(key, iv),
-        })
+        })?;
+        // AWS-LC guards against a repeated nonce, and takes the first that it sees for that of
+        // record 0. So if rustls has sent that record, seal another and drop it.
+        if keys.sequence > 0 {
+            keys.engine.encrypt(message(DATA, &[]), 0)?;
+        }
+        Ok(keys)
     }
 
     /// One record, of at most [`MAX_PLAIN`] bytes.
     pub fn seal(&mut self, kind: u8, plain: &[u8]) -> Vec<u8> {
-        let (typ, version, payload) = (kind.into(), ProtocolVersion::TLSv1_2, plain.into());
-        let sealed =
-            self.engine.encrypt(OutboundPlainMessage { typ, version, payload }, self.sequence);
+        let sealed = self.engine.encrypt(message(kind, plain), self.sequence);
         self.sequence += 1;
         sealed.expect("a record is short enough").encode()
     }
+}
+
+fn message(kind: u8, plain: &[u8]) -> OutboundPlainMessage<'_> {
+    let (typ, version, payload) = (kind.into(), ProtocolVersion::TLSv1_2, plain.into());
+    OutboundPlainMessage { typ, version, payload }
 }
 
 impl ReceiveKeys {
@@ -150,6 +159,35 @@ mod tests {
     use rustls::crypto::aws_lc_rs::cipher_suite::TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384 as SUITE;
 
     use super::*;
+
+    /// Which library a session gets depends on the processor, so other tests see only one.
+    #[test]
+    fn both_libraries_go_on_from_any_record() {
+        use rustls::crypto::{aws_lc_rs, ring};
+        let suites = aws_lc_rs::ALL_CIPHER_SUITES.iter().chain(ring::ALL_CIPHER_SUITES);
+        for (&suite, first) in suites.flat_map(|suite| (0..9).map(move |first| (suite, first))) {
+            let secret = || {
+                let (key, iv) = (AeadKey::from([7; 32]), Iv::from([9; 12]));
+                match suite.suite().as_str().unwrap() {
+                    name if name.contains("AES_256") => {
+                        Some((first, ConnectionTrafficSecrets::Aes256Gcm { key, iv }))
+                    }
+                    name if name.contains("CHACHA20") => {
+                        Some((first, ConnectionTrafficSecrets::Chacha20Poly1305 { key, iv }))
+                    }
+                    // rustls makes no key of 16 bytes for others.
+                    _ => None,
+                }
+            };
+            let Some((sent, received)) = secret().zip(secret()) else { continue };
+            let mut sender = SendKeys::new(suite, sent).unwrap();
+            let mut receiver = ReceiveKeys::new(suite, received).unwrap();
+            for byte in 0..40 {
+                let mut record = sender.seal(DATA, &[byte]);
+                assert_eq!(receiver.open(&mut record), Ok((DATA, &[byte][..])), "{suite:?}");
+            }
+        }
+    }
 
     #[test]
     fn the_kernel_never_repeats_a_tls12_nonce_that_was_used() {

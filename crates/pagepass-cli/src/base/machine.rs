@@ -103,6 +103,14 @@ impl Cgroup {
     }
 }
 
+/// Seconds since 1970, by a clock that costs a memory read.
+pub fn unix_time() -> u64 {
+    rustix::time::clock_gettime(rustix::time::ClockId::RealtimeCoarse)
+        .tv_sec
+        .try_into()
+        .unwrap_or(0)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -144,12 +152,4 @@ mod tests {
             Cgroup { cores: Some(0.5), memory: None, tasks: Some(64) }
         );
     }
-}
-
-/// Seconds since 1970, by a clock that costs a memory read.
-pub fn unix_time() -> u64 {
-    rustix::time::clock_gettime(rustix::time::ClockId::RealtimeCoarse)
-        .tv_sec
-        .try_into()
-        .unwrap_or(0)
 }
