@@ -1,6 +1,7 @@
-//! Files and trees: kinds of file system, direct I/O, and the engine that copies a tree.
+//! Files and trees: kinds of file system, direct I/O, growing files, and the engine that copies a tree.
 
 pub mod direct;
+pub mod growing;
 pub mod kind;
 pub mod publish;
 pub mod scratch;

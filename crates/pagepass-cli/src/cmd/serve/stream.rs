@@ -7,6 +7,7 @@ use super::body::{Producer, Queue, Then};
 use super::root::Patience;
 use super::stats::Stats;
 use crate::daemon::log::errors;
+use crate::daemon::reactor::Waker;
 
 /// The next part of a body, and its stream if more follow.
 pub type Part = (Box<Queue>, Option<Stream>);
@@ -31,6 +32,15 @@ pub struct Waiting {
 impl Stream {
     pub fn new(producer: Box<dyn Producer>) -> Self {
         Self { producer, then: Then::More, wait: None }
+    }
+
+    /// Whether it waits for its producer, which is not the client's fault.
+    pub fn is_awaiting(&self) -> bool {
+        self.then == Then::Await
+    }
+
+    pub fn has_news(&mut self, waker: &dyn Fn() -> Waker) -> bool {
+        self.producer.has_news(waker)
     }
 
     /// Makes the next part. `Err` gives the stream back if that would have to wait.

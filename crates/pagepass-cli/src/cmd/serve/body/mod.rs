@@ -1,5 +1,6 @@
 //! The body of a response: memory, ranges of a file, or parts that are made as they are sent.
 
+mod follow;
 mod identity;
 mod open_file;
 mod transfer;
@@ -11,10 +12,12 @@ use std::time::Duration;
 
 use pagepass::internal::SendQueue;
 
+pub use self::follow::{Follow, GrowingFile};
 pub use self::identity::{EtagSource, Identity};
 pub use self::open_file::{Fetched, OpenFile, dispose, sweep_snapshots};
 pub use self::transfer::{Segment, Transfer};
 use super::root::Patience;
+use crate::fs::growing::Waker;
 
 pub type Queue = SendQueue<Arc<[u8]>, Arc<OpenFile>>;
 
@@ -41,6 +44,11 @@ pub trait Producer: Send {
 
     /// Appends the next part. `None` if it has appended nothing, because it would have to wait.
     fn produce(&mut self, out: &mut Queue, patience: Patience) -> io::Result<Option<Then>>;
+
+    /// After [`Then::Await`]: whether to produce again. If not, it calls a waker once that is so.
+    fn has_news(&mut self, _waker: &dyn Fn() -> Waker) -> bool {
+        true
+    }
 }
 
 /// What comes after a part.
@@ -50,6 +58,8 @@ pub enum Then {
     /// More, once at most this many of the bytes so far have yet to reach the client.
     Drain(u64),
     Sleep(Duration),
+    /// More, once the producer [has news](Producer::has_news). No timeout runs meanwhile.
+    Await,
     End,
 }
 

@@ -306,6 +306,7 @@ impl Downstream {
         let pause = match stream.then {
             _ if self.is_orphaned() || now < wait.until => return false,
             Then::More | Then::End => return true,
+            Then::Await => return stream.has_news(&|| context.reactor.waker(self.token)),
             Then::Sleep(time) => time.saturating_sub(now - wait.since),
             Then::Drain(_) if self.sent < wait.end => return false,
             // TLS has copied whatever left the queue.

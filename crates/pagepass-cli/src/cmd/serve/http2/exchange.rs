@@ -204,6 +204,12 @@ impl Http2 {
         });
     }
 
+    /// Whether some stream waits for its body to grow.
+    pub(super) fn awaits_part(&mut self) -> bool {
+        let mut streams = self.between_parts.iter();
+        streams.any(|&id| self.session.state(id).is_some_and(|it| it.source.is_awaiting()))
+    }
+
     /// Ends a stream whose body cannot be finished.
     pub(super) fn cut(
         &mut self,

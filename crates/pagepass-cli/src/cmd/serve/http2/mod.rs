@@ -267,7 +267,7 @@ impl Http2 {
             Wait::Job
         } else if client.at_end && (self.between_parts.is_empty() || client.is_orphaned()) {
             return Next::Linger;
-        } else if self.waits_for_upstream() {
+        } else if self.waits_for_upstream() || (!client.at_end && self.awaits_part()) {
             Wait::Job
         } else if !self.session.is_idle() {
             Wait::Progress

@@ -82,6 +82,10 @@ impl Source {
         self.stream.is_some() && self.body.len() == Some(0)
     }
 
+    pub fn is_awaiting(&self) -> bool {
+        self.stream.as_ref().is_some_and(|stream| stream.is_awaiting())
+    }
+
     pub fn take_stream_if(&mut self, is_due: impl FnOnce(&mut Stream) -> bool) -> Option<Stream> {
         self.stream.take_if(|stream| is_due(stream)).map(|stream| *stream)
     }

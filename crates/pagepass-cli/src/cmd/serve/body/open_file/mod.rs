@@ -45,7 +45,9 @@ pub struct OpenFile {
     demand: Demand,
     /// Only a snapshot has one.
     joined: Option<Box<Mutex<Joined>>>,
-    /// Never contended: a file belongs to one worker, and only visits the pool.
+    /// It is written while it is sent, so `identity` has no size.
+    grows: bool,
+    /// Seldom contended: most files belong to one worker, and only visit the pool.
     seen: Mutex<Seen>,
 }
 
@@ -86,8 +88,18 @@ impl OpenFile {
             version: OnceLock::new(),
             demand: Demand::default(),
             joined: None,
+            grows: false,
             seen: Mutex::default(),
         }
+    }
+
+    /// A file that we are writing ourselves, which therefore needs no guard. Blocks.
+    pub fn growing(file: OwnedFd) -> io::Result<Self> {
+        let (storage, mut identity) = (Storage::learn(&file), Identity::of(&rustix::fs::fstat(&file)?));
+        identity.size = 0;
+        let mut file = Self::new(file, storage, identity);
+        file.grows = true;
+        Ok(file)
     }
 
     pub fn size(&self) -> u64 {
@@ -193,7 +205,7 @@ impl QueuedFile for OpenFile {
             // Only `load` can vouch for these pages.
             (Storage::Remote, None) => 0,
             (_, None) => {
-                let ahead = self.identity.size.saturating_sub(offset).min(STRETCH);
+                let ahead = self.identity.size.saturating_sub(offset).max(len).min(STRETCH);
                 let cached = |&len: &u64| page_cache::is_cached(self, offset, len) == Some(true);
                 let found = [ahead, len.min(ahead)].into_iter().find(cached).unwrap_or(0);
                 seen.remember(offset, offset + found, now);
@@ -227,7 +239,7 @@ impl AsFd for OpenFile {
 impl Drop for OpenFile {
     fn drop(&mut self) {
         let deleted = || rustix::fs::fstat(&*self).is_ok_and(|status| status.st_nlink == 0);
-        if !self.storage.is_local() || (self.identity.size > STRETCH && deleted()) {
+        if !self.storage.is_local() || ((self.grows || self.identity.size > STRETCH) && deleted()) {
             dispose(self.file.take());
         }
     }
