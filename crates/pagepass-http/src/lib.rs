@@ -5,6 +5,7 @@
 #![warn(missing_docs)]
 
 pub mod body;
+pub mod caching;
 pub mod chunked;
 pub mod coding;
 pub mod conditional;

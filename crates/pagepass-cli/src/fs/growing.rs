@@ -31,7 +31,8 @@ pub struct Growing<F> {
 struct State {
     /// In order. None is empty, and no two touch.
     ranges: Vec<Range<u64>>,
-    ending: Option<Result<(), Arc<str>>>,
+    /// The length, or why there will be none.
+    ending: Option<Result<u64, Arc<str>>>,
     nudges: u64,
     sleepers: Slab<Sleeper>,
 }
@@ -85,9 +86,9 @@ impl<F> Growing<F> {
         state.wake(|offset| range.contains(&offset));
     }
 
-    /// Nothing more will be published. Readers end where the bytes do.
-    pub fn finish(&self) {
-        self.end(Ok(()));
+    /// Nothing more will be published. Readers end at `len`.
+    pub fn finish(&self, len: u64) {
+        self.end(Ok(len));
     }
 
     /// Nothing more will be published. Readers fail at the first byte that is missing.
@@ -95,7 +96,7 @@ impl<F> Growing<F> {
         self.end(Err(why.into()));
     }
 
-    fn end(&self, ending: Result<(), Arc<str>>) {
+    fn end(&self, ending: Result<u64, Arc<str>>) {
         let mut state = self.lock();
         state.ending.get_or_insert(ending);
         state.wake(|_| true);
@@ -110,8 +111,7 @@ impl<F> Growing<F> {
 
     /// The length, once it is finished.
     pub fn final_len(&self) -> Option<u64> {
-        let state = self.lock();
-        (state.ending == Some(Ok(()))).then(|| state.ranges.last().map_or(0, |last| last.end))
+        self.lock().ending.clone()?.ok()
     }
 
     pub fn has_failed(&self) -> bool {
@@ -192,7 +192,8 @@ impl<F> Cursor<F> {
         self.nudges = state.nudges;
         match (state.run_at(self.offset), &state.ending) {
             (0, None) => Ahead::Pending,
-            (0, Some(Ok(()))) => Ahead::End,
+            (0, Some(Ok(len))) if self.offset >= *len => Ahead::End,
+            (0, Some(Ok(_))) => Ahead::Failed("a part of the file was never written".into()),
             (0, Some(Err(why))) => Ahead::Failed(Arc::clone(why)),
             (len, _) => Ahead::Bytes(len),
         }

@@ -55,7 +55,7 @@ impl Control {
         let upgrade = options.upgrade_socket.clone().map(Address::Unix).map(bind).transpose()?;
         let listeners = Listeners::default().renewed(&options, &mut inherited)?;
         let log = options.access_log.iter().filter(|path| *path != Path::new("-")).cloned();
-        confine(account.as_ref(), &log.collect::<Vec<_>>(), None, || Ok(()))?;
+        confine(account.as_ref(), &log.collect::<Vec<_>>(), &[], || Ok(()))?;
 
         let unrouted = PerWorker::new(worker_count);
         let counters = unrouted.clone();

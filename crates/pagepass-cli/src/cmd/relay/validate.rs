@@ -9,7 +9,7 @@ use super::capture::MIN_SIZE;
 use super::options::{Options, RouteOptions};
 use crate::base::config::Located;
 use crate::base::failure::Failure;
-use crate::daemon::upstream::Health;
+use crate::daemon::upstream::{Balance, Health};
 use crate::net::{Address, Endpoint};
 
 /// A key, and what is wrong with it.
@@ -47,6 +47,9 @@ pub fn validate(options: &Options, from_file: bool) -> Result<(), Failure> {
 fn backends(route: &RouteOptions) -> Result<(), Fault> {
     if route.listen.is_empty() {
         return fault("listen", "is missing (give an address such as 127.0.0.1:5432)");
+    }
+    if route.balance == Some(Balance::PathHash) {
+        return fault("balance", "cannot go by a path, which only HTTP has (use source-hash)");
     }
     if route.transparent && route.tproxy {
         return fault("transparent", "is for REDIRECT, and tproxy for TPROXY (keep one)");

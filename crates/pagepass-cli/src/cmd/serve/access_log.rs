@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use pagepass_http::{Known, Request, Status};
 
 use super::clients::{push_address, push_request_id};
-use super::stats::Stats;
+use super::stats::{Stats, StoreResult};
 use crate::daemon::log::{self, Log, Record, Writer, escape_text};
 use crate::daemon::metrics::Handle;
 use crate::daemon::upstream::Backend;
@@ -53,7 +53,7 @@ fields! {
     Client "client" Host "host" Method "method" Target "target" Protocol "protocol"
     Status "status" Bytes "bytes" Seconds "seconds" Referer "referer" UserAgent "user_agent"
     User "user" RequestId "request_id" Upstream "upstream" UpstreamStatus "upstream_status"
-    ConnectSeconds "connect_seconds" UpstreamSeconds "upstream_seconds"
+    ConnectSeconds "connect_seconds" UpstreamSeconds "upstream_seconds" Store "store"
 }
 
 #[derive(Clone)]
@@ -104,6 +104,7 @@ pub struct Facts {
     pub site: u16,
     /// Only a name that has been verified.
     pub user: Option<Box<[u8]>>,
+    pub store: Option<StoreResult>,
 }
 
 /// From a handler on another thread.
@@ -172,6 +173,7 @@ impl Note {
                 Field::ConnectSeconds => {
                     upstream.and_then(|it| it.connect).map(|it| line.seconds(key, it))
                 }
+                Field::Store => self.facts().store.map(|it| line.text(key, it.name())),
                 Field::UpstreamSeconds => upstream.map(|it| line.seconds(key, it.head)),
             };
         }
@@ -217,6 +219,7 @@ impl AccessLog {
     pub fn finish(&mut self, mut note: Note, status: Status, bytes: u64, now: Instant) {
         let outcome = (status, bytes, now - note.start);
         self.stats.count_request(note.facts().site, outcome);
+        note.facts().store.iter().for_each(|&result| self.stats.count_stored(result, bytes));
         let Some((writer, Layout { format, fields })) = &mut self.output else { return };
         match format {
             Format::Json | Format::Text => writer.record(|line| note.push(fields, outcome, line)),

@@ -7,6 +7,7 @@ use super::options::Options;
 use super::origin::Origin;
 use super::server::{Checked, check_spool};
 use super::site::Site;
+use super::store::Store;
 use super::{listeners, tls};
 use crate::base::failure::{Failure, print, printable, say};
 use crate::daemon::lifecycle::Account;
@@ -25,6 +26,7 @@ pub fn run(checked: &Checked) -> Result<(), Failure> {
     account.as_ref().map(Account::assume).transpose()?;
     logs.iter().filter(|log| log.exists()).try_for_each(|log| Log::check(log))?;
     check_spool(options)?;
+    options.store.iter().try_for_each(|path| Store::check(path))?;
     plan.iter().try_for_each(tls::Plan::check_state)?;
     settings.sites.with_roots().try_for_each(|site| site.check_access())?;
 
@@ -66,6 +68,9 @@ fn describe(site: &Site, options: &Options, report: &mut String) {
     let mut lines = vec![format!("{}/ on {hosts}", String::from_utf8_lossy(site.prefix()))];
     lines.extend(site.serves_files.then(|| format!("  root   {}", site.root.path.display())));
     lines.extend(site.proxy.as_ref().map(|proxy| format!("  proxy  {}", backends(&proxy.origin))));
+    let store =
+        options.store.as_ref().filter(|_| site.proxy.as_ref().is_some_and(|it| it.store.is_some()));
+    lines.extend(store.map(|path| format!("  store  {}", path.display())));
     lines.extend(site.internal.iter().map(|it| format!("  accel  {}", it.root.path.display())));
     match site.proxy {
         Some(_) => lines.push(format!("  use    {readers}{from}")),

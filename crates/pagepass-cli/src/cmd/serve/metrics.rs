@@ -19,6 +19,10 @@ pub fn render(settings: &Settings, stats: &PerWorker<Stats>, workers: usize, pag
             page.sample(&[("name", name), ("number", &number.to_string())], end.as_secs());
         }
     }
+    if let Some(store) = settings.store {
+        stats::render_store(stats, page);
+        store.render(page);
+    }
     if settings.sites.origins().next().is_some() {
         stats::render_gateway(stats, page);
         page.gauge("serve_spool_bytes", "Bytes in the spool.").sample(&[], spooled_bytes());

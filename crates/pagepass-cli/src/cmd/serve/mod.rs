@@ -27,6 +27,7 @@ mod server;
 mod settings;
 mod site;
 mod stats;
+mod store;
 mod stream;
 mod tls;
 mod transport;

@@ -16,6 +16,8 @@ pub struct Response {
     /// Fields of this response alone, as `Name: value` lines.
     pub extra: Vec<u8>,
     pub body: Body,
+    /// Its fields have a `Date` already.
+    pub has_date: bool,
 }
 
 /// A block of `Name: value` lines.
@@ -27,7 +29,7 @@ pub struct Fields {
 
 impl Response {
     pub const fn new(status: Status) -> Self {
-        Self { status, fields: None, extra: Vec::new(), body: Body::Empty }
+        Self { status, fields: None, extra: Vec::new(), body: Body::Empty, has_date: false }
     }
 
     /// A response that says in a line of text what its status means here.
@@ -39,6 +41,7 @@ impl Response {
 
     pub fn reset(&mut self) {
         (self.status, self.fields, self.body) = (Status::OK, None, Body::Empty);
+        self.has_date = false;
         self.extra.clear();
     }
 

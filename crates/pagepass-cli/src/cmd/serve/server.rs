@@ -13,11 +13,13 @@ use super::process::sandbox::Sandbox;
 use super::root::Patience;
 use super::settings::Settings;
 use super::stats::Stats;
+use super::store::Store;
 use super::worker::Worker;
 use super::{metrics, tls, warm};
 use crate::base::config::Located;
 use crate::base::failure::{Failure, reason, say};
 use crate::base::machine::{OPENAT2_REMEDY, try_openat2};
+use crate::base::units::Size;
 use crate::daemon::lifecycle::{Account, Daemon, Handover, Lifecycle, confine};
 use crate::daemon::log::{Backlog, Log, errors};
 use crate::daemon::metrics::PerWorker;
@@ -86,7 +88,7 @@ impl Server {
         activated: Vec<Listener>,
         lifecycle: &mut Lifecycle,
     ) -> Result<Self, Failure> {
-        let Checked { options, settings, plan, account, workers: worker_count } = checked;
+        let Checked { options, mut settings, plan, account, workers: worker_count } = checked;
 
         // First what may need root or the whole file system. None of it starts a thread.
         let taken = lifecycle.inherit(options.upgrade_socket.as_deref())?;
@@ -94,12 +96,13 @@ impl Server {
         let inherited = Listeners::inherited(activated.chain(taken));
         let listeners = inherited.renewed(&options)?;
         let mut tls = tls::TlsState::new(plan.as_ref())?;
-        let (logs, state) = (options.log_files(), options.tls_writable_path());
-        let sandbox =
-            confine(account.as_ref(), &logs, state.as_deref(), || match options.sandbox {
-                Some(true) => Sandbox::enter(&options, config),
-                _ => Ok(Sandbox::default()),
-            })?;
+        let logs = options.log_files();
+        let state: Vec<_> =
+            options.tls_writable_path().into_iter().chain(options.store.clone()).collect();
+        let sandbox = confine(account.as_ref(), &logs, &state, || match options.sandbox {
+            Some(true) => Sandbox::enter(&options, config),
+            _ => Ok(Sandbox::default()),
+        })?;
 
         settings.sites.with_roots().try_for_each(|site| site.check_access())?;
         check_spool(&options)?;
@@ -107,6 +110,7 @@ impl Server {
         let backlog = Arc::clone(&lifecycle.backlog);
         let (error_log, watches) = (open_error_log(&options, &backlog)?, watch(&settings)?);
         errors::send_to(&error_log);
+        settings.store = open_store(&options, &settings, worker_count)?;
         let settings =
             complete(settings, &options, |port| tls.apply(plan, port), &listeners, &backlog)?;
         say_if_untuned(&settings);
@@ -172,6 +176,7 @@ impl Daemon for Server {
         )
         .map_err(as_user)?;
 
+        settings.store.iter().for_each(|store| store.set_size(options.store_size.map(|it| it.0)));
         self.workers.broadcast(|| Message::Reload(Arc::clone(&settings)));
         self.workers.listen(&listeners.tagged());
         self.handover.set(listeners.all());
@@ -185,7 +190,9 @@ impl Daemon for Server {
 
     fn drain(self, signals: &mut Signals) {
         drop(self.listeners);
-        self.workers.drain(current(&self.settings).timeouts.drain, signals);
+        let settings = current(&self.settings);
+        self.workers.drain(settings.timeouts.drain, signals);
+        settings.store.iter().for_each(|store| store.flush());
     }
 }
 
@@ -198,6 +205,18 @@ fn open_error_log(options: &Options, backlog: &Arc<Backlog>) -> Result<Log, Fail
     let path =
         options.error_log.as_deref().map(|it| if is_off(it) { Path::new("/dev/null") } else { it });
     Log::open(path, options.log_format.unwrap_or_default().into(), backlog)
+}
+
+fn open_store(
+    options: &Options,
+    settings: &Settings,
+    workers: usize,
+) -> Result<Option<&'static Store>, Failure> {
+    let Some(path) = &options.store else { return Ok(None) };
+    let (size, cache) = (options.store_size.map(|size| size.0), settings.cache);
+    let store = Store::open(path, size, cache.bytes, cache.descriptors * workers / 2)?;
+    say(format_args!("storing up to {} in {}", Size(store.size()), path.display()));
+    Ok(Some(store))
 }
 
 fn watch(settings: &Settings) -> Result<Vec<Watch>, Failure> {
@@ -301,6 +320,7 @@ fn fixed_and_changed(old: &Options, new: &Options) -> Option<&'static str> {
     let changes = [
         ("workers", old.workers != new.workers),
         ("metrics", old.metrics != new.metrics),
+        ("store", old.store != new.store),
         ("user", old.user != new.user),
         ("sandbox", old.sandbox != new.sandbox),
         ("etag", old.etag.unwrap_or_default() != new.etag.unwrap_or_default()),

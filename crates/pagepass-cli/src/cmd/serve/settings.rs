@@ -1,6 +1,7 @@
 //! Flags and the config file, checked once and turned into what the workers read.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use super::options::{Options, PathGlob, mount, site_options};
 use super::origin::SpoolSettings;
 use super::root::Patience;
 use super::site::{Site, Sites};
+use super::store::Store;
 use super::tls::Https;
 use crate::base::config::Located;
 use crate::base::failure::Failure;
@@ -46,6 +48,8 @@ pub struct Settings {
     pub log: Option<(Log, access_log::Layout)>,
     /// Set by the caller, once the listeners are bound.
     pub https: Option<Https>,
+    /// Opened by the caller, once the process is confined.
+    pub store: Option<&'static Store>,
 }
 
 #[derive(Clone, Copy)]
@@ -88,6 +92,7 @@ impl Settings {
             time => time,
         };
         let sites = sites(options, former.map(|settings| &settings.sites))?;
+        check_store(options, &sites)?;
         let of_upstreams = sites.origins().flat_map(|origin| {
             [origin.timeout, origin.stream_timeout, origin.upstream.connect_timeout]
         });
@@ -132,6 +137,7 @@ impl Settings {
                 .collect::<Result<_, _>>()?,
             log: None,
             https: None,
+            store: former.and_then(|former| former.store),
         })
     }
 }
@@ -155,6 +161,42 @@ fn sites(top: &Located<Options>, former: Option<&Sites>) -> Result<Sites, Failur
     let sites = Sites::new(all.iter().map(build).collect::<Result<_, Failure>>()?)?;
     check_error_pages(&sites, &all)?;
     Ok(sites)
+}
+
+fn check_store(options: &Located<Options>, sites: &Sites) -> Result<(), Failure> {
+    let refuse = |why: &str| Err(options.place.failure(why));
+    let Some(store) = &options.store else {
+        let has_rules = |site: Options| {
+            let has_lists = !(site.store_lifetime.is_empty() && site.store_follow.is_empty());
+            has_lists
+                || site.store_size.is_some()
+                || site.store_stale.is_some()
+                || site.purge_token_file.is_some()
+        };
+        let is_meant = options.sites().any(has_rules);
+        return if is_meant {
+            refuse("there are settings for a store, but no store (add store)")
+        } else {
+            Ok(())
+        };
+    };
+    let real = |path: &Path| {
+        let absolute = std::path::absolute(path).unwrap_or_default();
+        absolute
+            .ancestors()
+            .find_map(|it| Some(it.canonicalize().ok()?.join(absolute.strip_prefix(it).ok()?)))
+    };
+    let holds_store =
+        |root: &Path| real(root).zip(real(store)).is_some_and(|(root, it)| it.starts_with(root));
+    if sites.all().all(|site| site.proxy.is_none()) {
+        refuse("the store has no upstream to keep responses of (add proxy)")
+    } else if options.store_size.is_some_and(|size| size.0 < 1 << 20) {
+        refuse("store-size is under 1MiB (give it a unit, as in 200G)")
+    } else if sites.with_roots().any(|site| holds_store(&site.root.path)) {
+        refuse("the store lies in a folder that is served (move it out)")
+    } else {
+        Ok(())
+    }
 }
 
 /// A site may lack a page that it only inherits, but a page that no site has is a mistake.

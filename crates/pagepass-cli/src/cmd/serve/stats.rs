@@ -25,6 +25,31 @@ pub fn slot_of(site: &str) -> u16 {
     names.iter().position(|name| name == site).map_or(0, |at| at as u16 + 1)
 }
 
+/// What the store did for a request.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum StoreResult {
+    Hit,
+    /// It shared another request's fetch.
+    Collapsed,
+    Revalidated,
+    Stale,
+    /// Some of its bytes had to be fetched.
+    Partial,
+    Miss,
+    /// The response was not stored.
+    Pass,
+}
+
+/// In the order of [`StoreResult`].
+const STORE_RESULTS: [&str; 7] =
+    ["hit", "collapsed", "revalidated", "stale", "partial", "miss", "pass"];
+
+impl StoreResult {
+    pub fn name(self) -> &'static str {
+        STORE_RESULTS[self as usize]
+    }
+}
+
 #[derive(Default)]
 struct SiteStats {
     responses: [Counter; 5],
@@ -60,6 +85,8 @@ pub struct Stats {
     sites: PerSite,
     /// To upstreams: spliced and copied.
     forwarded: [Counter; 2],
+    stored: [Counter; STORE_RESULTS.len()],
+    saved_bytes: Counter,
     /// 502 to 504.
     faults: [Counter; 3],
     /// 1xx to 5xx.
@@ -82,6 +109,13 @@ impl Stats {
         // A tunnel's time is its life, and no latency.
         if status != Status::SWITCHING_PROTOCOLS {
             self.seconds.observe(time);
+        }
+    }
+
+    pub fn count_stored(&self, result: StoreResult, bytes: u64) {
+        self.stored[result as usize].add(1);
+        if !matches!(result, StoreResult::Partial | StoreResult::Miss | StoreResult::Pass) {
+            self.saved_bytes.add(bytes);
         }
     }
 
@@ -124,6 +158,15 @@ fn render_sites(stats: &PerWorker<Stats>, page: &mut Page) {
     }
     let family = ("serve_request_seconds", "From a request's head to its response's last byte.");
     Histogram::render(page, family, stats, |stats| &stats.seconds);
+}
+
+pub fn render_store(stats: &PerWorker<Stats>, page: &mut Page) {
+    page.counter("serve_store_requests_total", "Finished requests, by what the store did.");
+    for (at, result) in STORE_RESULTS.into_iter().enumerate() {
+        page.sample(&[("result", result)], stats.sum(|stats| &stats.stored[at]));
+    }
+    page.counter("serve_store_saved_bytes_total", "Bytes of bodies that no origin had to send.")
+        .sample(&[], stats.sum(|stats| &stats.saved_bytes));
 }
 
 /// What all upstreams share.

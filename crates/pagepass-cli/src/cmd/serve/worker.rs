@@ -16,6 +16,7 @@ use super::deferred;
 use super::downstream::Downstream;
 use super::http2;
 use super::origin;
+use super::store::{self, Tasks};
 use super::transport::{Security, Transport};
 use crate::daemon::log::errors;
 use crate::daemon::reactor::{Readiness, Service, Table, Token};
@@ -30,6 +31,8 @@ const LOG_DELAY: Duration = Duration::from_millis(400);
 pub struct Worker {
     connections: Table<Connection>,
     local: Local,
+    /// What it does for the store, and for no client.
+    tasks: Tasks,
     arena: Box<[u8]>,
     used: usize,
     /// Connections with new input, and where in the arena it is.
@@ -43,6 +46,7 @@ impl Worker {
         let arena = vec![0; ARENA].into_boxed_slice();
         let worker = Self {
             connections: Table::new(),
+            tasks: Tasks::new(local.settings.store, |token| reactor.waker(token)),
             local,
             arena,
             used: 0,
@@ -91,9 +95,11 @@ impl Worker {
     }
 
     /// Takes an event of a connection to an upstream. A client with many is driven once for all.
-    fn wake_owner(&mut self, token: Token, readiness: Readiness) {
-        if let Some(owner) = self.local.upstreams.note(token, readiness)
-            && let Some(connection) = self.connections.get_mut(owner)
+    fn wake_owner(&mut self, reactor: &mut Reactor, token: Token, readiness: Readiness) {
+        let Some(owner) = self.local.upstreams.note(token, readiness) else { return };
+        if owner.lane() == store::LANE {
+            self.tasks.wake(owner, &mut Context { reactor, local: &mut self.local });
+        } else if let Some(connection) = self.connections.get_mut(owner)
             && !std::mem::replace(&mut connection.is_listed, true)
         {
             self.continuing.push(owner);
@@ -138,7 +144,9 @@ impl Service for Worker {
 
     fn ready(&mut self, reactor: &mut Reactor, token: Token, readiness: Readiness) {
         if token.lane() == origin::LANE {
-            return self.wake_owner(token, readiness);
+            return self.wake_owner(reactor, token, readiness);
+        } else if token.lane() == store::LANE {
+            return self.tasks.wake(token, &mut Context { reactor, local: &mut self.local });
         } else if self.used + READ > ARENA {
             self.answer_batch(reactor);
         }
@@ -162,6 +170,7 @@ impl Service for Worker {
             self.drive(reactor, self.continuing[index], 0..0);
         }
         self.continuing.clear();
+        self.tasks.collect(&mut Context { reactor, local: &mut self.local });
         deferred::send_batch();
     }
 
@@ -199,6 +208,7 @@ impl Service for Worker {
         for token in ended.collect::<Vec<_>>() {
             self.close(reactor, token);
         }
+        self.tasks.tick(&mut Context { reactor, local: &mut self.local });
         self.local.cache.sweep(reactor.now());
         http2::sweep(reactor.now());
         sweep_snapshots();

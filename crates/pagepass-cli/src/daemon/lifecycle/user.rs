@@ -56,25 +56,25 @@ impl Account {
     }
 }
 
-/// Creates the log `files` and the state `folder`, enters the `sandbox`, and becomes `account`.
+/// Creates the log `files` and the state `folders`, enters the `sandbox`, and becomes `account`.
 pub fn confine<T>(
     account: Option<&Account>,
     files: &[PathBuf],
-    folder: Option<&Path>,
+    folders: &[PathBuf],
     sandbox: impl FnOnce() -> Result<T, Failure>,
 ) -> Result<T, Failure> {
-    create_for(account, files, folder)?;
+    create_for(account, files, folders)?;
     let sandbox = sandbox()?;
     account.map(Account::assume).transpose()?;
     Ok(sandbox)
 }
 
-/// Creates the log files and the state folder where they are missing, for `owner`, who might not be
+/// Creates the log files and the state folders where they are missing, for `owner`, who might not be
 /// allowed to. What exists is never given away: it could be a link that the owner has planted.
 fn create_for(
     owner: Option<&Account>,
     files: &[PathBuf],
-    folder: Option<&Path>,
+    folders: &[PathBuf],
 ) -> Result<(), Failure> {
     let (uid, gid) = owner.map(|owner| (owner.uid.as_raw(), owner.gid.as_raw())).unzip();
     let settle = |path: &Path, created: io::Result<()>| match created {
@@ -88,7 +88,7 @@ fn create_for(
         let created = File::options().write(true).create_new(true).mode(0o640).open(path);
         settle(path, created.and_then(|file| fchown(file, uid, gid)))?;
     }
-    if let Some(path) = folder {
+    for path in folders {
         let above = path.parent().map_or(Ok(()), std::fs::create_dir_all);
         settle(
             path,

@@ -104,7 +104,14 @@ impl Balancer {
         !self.is_checked || backend.healthy.load(Relaxed)
     }
 
-    pub fn choose(&self, client: Option<IpAddr>, tried: &[Arc<Backend>], now: Instant) -> Choice {
+    /// `path` is the hash of a request's path.
+    pub fn choose(
+        &self,
+        client: Option<IpAddr>,
+        path: u64,
+        tried: &[Arc<Backend>],
+        now: Instant,
+    ) -> Choice {
         if let ([only], []) = (&self.members[..], tried)
             && self.is_up(&only.backend)
         {
@@ -132,7 +139,8 @@ impl Balancer {
         let chosen = match self.balance {
             Balance::RoundRobin => self.rotate(&open, &mut credits),
             Balance::LeastConnections => self.rotate(&self.least_loaded(open), &mut credits),
-            Balance::SourceHash => self.rendezvous(&open, client),
+            Balance::SourceHash => self.rendezvous(&open, &octets(client)),
+            Balance::PathHash => self.rendezvous(&open, &path.to_le_bytes()),
         };
         let member = chosen.map(|index| &self.members[index]);
         let lease = member.and_then(|member| Lease::take(&member.backend, member.max));
@@ -156,15 +164,10 @@ impl Balancer {
     }
 
     /// Weighted rendezvous hashing: when a backend comes or goes, only its own clients move.
-    fn rendezvous(&self, among: &[usize], client: Option<IpAddr>) -> Option<usize> {
-        let key = match client {
-            Some(IpAddr::V4(ip)) => ip.to_ipv6_mapped().octets(),
-            Some(IpAddr::V6(ip)) => ip.octets(),
-            None => [0; 16],
-        };
+    fn rendezvous(&self, among: &[usize], key: &[u8]) -> Option<usize> {
         let score = |&index: &usize| {
             let member = &self.members[index];
-            let uniform = ((hash(member.seed, &key) >> 11) as f64 + 0.5) / (1_u64 << 53) as f64;
+            let uniform = ((hash(member.seed, key) >> 11) as f64 + 0.5) / (1_u64 << 53) as f64;
             (f64::from(member.weight) / -uniform.ln(), index)
         };
         among.iter().map(score).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, index)| index)
@@ -174,6 +177,14 @@ impl Balancer {
 impl Member {
     fn open(&self) -> usize {
         self.backend.open.load(SeqCst)
+    }
+}
+
+fn octets(client: Option<IpAddr>) -> [u8; 16] {
+    match client {
+        Some(IpAddr::V4(ip)) => ip.to_ipv6_mapped().octets(),
+        Some(IpAddr::V6(ip)) => ip.octets(),
+        None => [0; 16],
     }
 }
 
@@ -193,6 +204,7 @@ mod tests {
         let balancer = Balancer::new(&to, &[], Balance::SourceHash, false, None);
         let choose = |client: u32| match balancer.choose(
             Some(client.to_be_bytes().into()),
+            0,
             &[],
             Instant::now(),
         ) {

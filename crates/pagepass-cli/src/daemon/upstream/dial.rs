@@ -26,6 +26,8 @@ pub struct Dial {
     /// It gets the socket's events, and the wake-ups.
     token: Token,
     client: Option<IpAddr>,
+    /// The hash of a request's path.
+    path: u64,
     attempt: Option<Attempt>,
     /// The place in the queue, and when patience ends.
     waiting: Option<(Ticket, Instant)>,
@@ -65,7 +67,26 @@ pub enum DialError {
 impl Dial {
     /// `client` is what [`Balance::SourceHash`](super::Balance::SourceHash) goes by.
     pub fn new(token: Token, client: Option<IpAddr>) -> Self {
-        Self { token, client, attempt: None, waiting: None, tried: Vec::new(), error: None }
+        Self {
+            token,
+            client,
+            path: 0,
+            attempt: None,
+            waiting: None,
+            tried: Vec::new(),
+            error: None,
+        }
+    }
+
+    /// `path` is what [`Balance::PathHash`](super::Balance::PathHash) goes by.
+    #[must_use]
+    pub fn for_path(self, path: &[u8]) -> Self {
+        Self { path: xxhash_rust::xxh3::xxh3_64(path), ..self }
+    }
+
+    /// A place that it has in the queue still wakes the old token, so the new one needs its ticks.
+    pub fn set_token(&mut self, token: Token) {
+        self.token = token;
     }
 
     /// Connects to `address` alone, in place of a backend.
@@ -166,7 +187,7 @@ impl Dial {
                 Some((ticket, _)) => ticket.is_first(),
                 None => queue.len() == 0,
             };
-            match is_next.then(|| balancer.choose(self.client, &self.tried, now)) {
+            match is_next.then(|| balancer.choose(self.client, self.path, &self.tried, now)) {
                 Some(Choice::Backend(lease)) => {
                     self.waiting = None;
                     return Ok(Some(lease));

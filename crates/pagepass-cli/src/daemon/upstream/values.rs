@@ -59,6 +59,8 @@ pub enum Balance {
     RoundRobin,
     LeastConnections,
     SourceHash,
+    /// For HTTP only
+    PathHash,
 }
 
 #[derive(Clone, Debug, PartialEq)]

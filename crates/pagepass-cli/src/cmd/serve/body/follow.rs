@@ -52,7 +52,11 @@ impl Producer for Follow {
                 Ahead::Failed(why) => why,
             };
             // What came before the fault leaves first.
-            return if out.is_empty() { Err(io::Error::other(&*why)) } else { Ok(Some(Then::More)) };
+            return if out.is_empty() {
+                Err(io::Error::other(&*why))
+            } else {
+                Ok(Some(Then::More))
+            };
         }
         Ok(Some(Then::End))
     }

@@ -21,7 +21,7 @@ use super::handler::{Decided, Forward, Requester};
 use super::origin::{BodyLength, Exchange, Fault, Head, Hold};
 use super::response::Response;
 use super::site::Site;
-use crate::daemon::upstream::Dial;
+use super::store::{Attempt, Landing, Progress};
 
 pub struct Call {
     pub exchange: Exchange,
@@ -31,6 +31,8 @@ pub struct Call {
     client: Option<IpAddr>,
     path: Vec<u8>,
     original: Option<Box<(OwnedRequest, Requester)>>,
+    /// What it does for the store.
+    attempt: Option<Box<Attempt>>,
     start: Instant,
     /// The client waits to be asked for a body that the upstream will not ask for.
     owes_continue: bool,
@@ -51,6 +53,18 @@ pub enum Step {
     Answered(Answer),
 }
 
+/// Why the handler must see the request again.
+enum Rerun {
+    Decided(Decided),
+    Landed(Landing),
+}
+
+impl From<Decided> for Rerun {
+    fn from(decided: Decided) -> Self {
+        Self::Decided(decided)
+    }
+}
+
 /// What the fields of a head have asked of us.
 #[derive(Default)]
 struct Wishes {
@@ -61,7 +75,8 @@ struct Wishes {
 
 impl Call {
     pub fn new(forward: Forward, has_body: bool, client: &Downstream, now: Instant) -> Self {
-        let Forward { site, origin, mut request, asks_permission, path, original, .. } = forward;
+        let Forward { site, origin, mut request, asks_permission, path, original, errand, .. } =
+            forward;
         if has_body && !asks_permission {
             if !forward.has_length {
                 request.body = BodyLength::Unknown;
@@ -71,7 +86,7 @@ impl Call {
         }
         let owes_continue = has_body && forward.expects_continue && request.hold != Hold::Nowhere;
         let (permits, dial) =
-            (asks_permission.then_some(origin.id), Dial::new(client.token, forward.client));
+            (asks_permission.then_some(origin.id), request.dial(client.token, forward.client));
         let mut exchange = Exchange::new(origin, request, client.token, dial, now);
         if !has_body {
             exchange.end_body();
@@ -79,6 +94,7 @@ impl Call {
         if !client.transport.is_plain() {
             exchange.set_encrypted();
         }
+        let attempt = errand.map(|it| Box::new(Attempt::new(it, has_body, client.token, now)));
         let (client, start) = (forward.client, now);
         Self {
             exchange,
@@ -87,6 +103,7 @@ impl Call {
             client,
             path,
             original,
+            attempt,
             start,
             owes_continue,
             refusal: None,
@@ -128,7 +145,15 @@ impl Call {
             Some((status, why)) => Decided::Refused(status, why),
             None => match self.next_head(note.as_deref_mut(), context) {
                 Ok(step) => return step,
-                Err(decided) => decided,
+                Err(Rerun::Decided(decided)) => decided,
+                Err(Rerun::Landed(landing)) => {
+                    let (request, mut requester) =
+                        *self.original.take().expect("kept for the store");
+                    requester.landing = Some(Box::new(landing));
+                    let answer = request
+                        .with(|it| answer_again(it, requester, client, stream, note, context));
+                    return Step::Answered(answer);
+                }
             },
         };
         let Some((request, mut requester)) = self.original.take().map(|original| *original) else {
@@ -155,9 +180,9 @@ impl Call {
     /// `Err` if the upstream's response is not the one to send.
     fn next_head(
         &mut self,
-        note: Option<&mut Note>,
+        mut note: Option<&mut Note>,
         context: &mut Context<'_>,
-    ) -> Result<Step, Decided> {
+    ) -> Result<Step, Rerun> {
         context.local.response.reset();
         if std::mem::take(&mut self.owes_continue) {
             context.local.response.status = Status::CONTINUE;
@@ -166,13 +191,25 @@ impl Call {
         let (mut lines, mut wishes) =
             (std::mem::take(&mut context.local.response.extra), Wishes::default());
         let (site, path) = (&*self.site, &self.path);
-        let head = self.exchange.head(context, &mut |name, value| {
-            if wishes.note(name, value) && !site.headers.removes(path, name) {
-                let moved = is_location(name).then(|| relocated(value, site)).flatten();
-                field::push_bytes(&mut lines, name, moved.as_deref().unwrap_or(value));
+        let mut field = |name: &[u8], value: &[u8]| {
+            if wishes.note(name, value) {
+                site.pass_field(path, name, value, &mut lines);
             }
-        });
+        };
+        let start = self.start;
+        let progress = match &mut self.attempt {
+            None => Progress::Head(self.exchange.head(context, &mut field)),
+            Some(attempt) => {
+                attempt.head(&mut self.exchange, context, &mut field, |it, status, context| {
+                    record(it, start, status, note.as_deref_mut(), context);
+                })
+            }
+        };
         context.local.response.extra = lines;
+        let head = match progress {
+            Progress::Head(head) => head,
+            Progress::Landed(landing) => return Err(Rerun::Landed(landing)),
+        };
         let head = match head {
             Ok(None) => return Ok(Step::Wait),
             Ok(Some(head)) if head.status < Status::OK && head.status.0 != 101 => {
@@ -186,7 +223,7 @@ impl Call {
             Ok(Some(head)) => Ok(head),
             Err(fault) => Err(fault),
         };
-        self.record(head.as_ref().ok().map(|head| head.status), note, context);
+        record(&self.exchange, start, head.as_ref().ok().map(|head| head.status), note, context);
         let head = head.and_then(|head| match wishes.file {
             Some(_) if self.site.internal.is_empty() && self.takes_body() => Err(Fault::broken(
                 "it sent X-Accel-Redirect, which is off (name the folder with accel-redirect)",
@@ -207,14 +244,17 @@ impl Call {
                 let mut fields = Vec::new();
                 let copied = field::lines(lines).filter(|(name, _)| is_copied(name));
                 copied.for_each(|(name, value)| field::push_bytes(&mut fields, name, value));
-                return Err(Decided::Permitted { by, fields });
+                return Err(Decided::Permitted { by, fields }.into());
             }
-            (None, Some(target)) => return Err(Decided::Send { target, fields: lines.clone() }),
+            (None, Some(target)) => {
+                return Err(Decided::Send { target, fields: lines.clone() }.into());
+            }
             _ => {}
         }
         if wishes.is_stream {
             self.exchange.set_stream();
         }
+        self.attempt.iter().for_each(|attempt| attempt.push_status(lines));
         if !wishes.has_date {
             lines.extend_from_slice(local.date.line());
         }
@@ -226,22 +266,28 @@ impl Call {
         Ok(if head.status == Status::SWITCHING_PROTOCOLS { Step::Switch } else { Step::Head(head) })
     }
 
-    /// Tells the metrics and the access log how the upstream did.
-    fn record(&self, status: Option<Status>, note: Option<&mut Note>, context: &Context<'_>) {
-        let waited = context.now() - self.start;
-        context.stats().upstream_seconds.observe(waited);
-        if let Some(note) = note.filter(|note| note.is_written()) {
-            let (backend, connected) = (self.exchange.backend().cloned(), self.exchange.connected);
-            let connect = connected.map(|connected| connected - self.start);
-            note.upstream = Some(Box::new(UpstreamNote { backend, status, connect, head: waited }));
-        }
-    }
-
     /// Tells the operator why the upstream's response failed or was cut.
     pub fn report(&self, fault: &Fault, context: &Context<'_>) {
         context.stats().count_fault(fault.status);
         self.exchange
             .report(fault, |line| self.client.iter().for_each(|&it| _ = line.ip("client", it)));
+    }
+}
+
+/// Tells the metrics and the access log how an upstream did that was needed at `start`.
+fn record(
+    exchange: &Exchange,
+    start: Instant,
+    status: Option<Status>,
+    note: Option<&mut Note>,
+    context: &Context<'_>,
+) {
+    let waited = context.now() - start;
+    context.stats().upstream_seconds.observe(waited);
+    if let Some(note) = note.filter(|note| note.is_written()) {
+        let (backend, connect) =
+            (exchange.backend().cloned(), exchange.connected.map(|at| at - start));
+        note.upstream = Some(Box::new(UpstreamNote { backend, status, connect, head: waited }));
     }
 }
 
@@ -260,25 +306,4 @@ impl Wishes {
             && field::after("text/event-stream", value).is_some();
         true
     }
-}
-
-fn is_location(name: &[u8]) -> bool {
-    name.eq_ignore_ascii_case(b"location") || name.eq_ignore_ascii_case(b"content-location")
-}
-
-/// The path by which a client reaches `url`, if that names one of the site's backends.
-fn relocated(url: &[u8], site: &Site) -> Option<Vec<u8>> {
-    let proxy = site.proxy.as_ref()?;
-    let mut rests = proxy.own_urls.iter().filter_map(|own| field::after(own, url));
-    let rest = rests.find(|rest| matches!(rest, [] | [b'/' | b'?' | b'#', ..]))?;
-    let mut moved = Vec::new();
-    if proxy.path.is_some() {
-        pagepass_http::path::encode(site.prefix(), &mut moved);
-    }
-    if moved.is_empty() {
-        // `//host` would be another site.
-        let slashes = rest.iter().take_while(|byte| b"/\\".contains(byte)).count();
-        return Some([b"/", &rest[slashes..]].concat());
-    }
-    Some([&moved, rest].concat())
 }

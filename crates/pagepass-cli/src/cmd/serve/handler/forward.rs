@@ -13,6 +13,7 @@ use crate::cmd::serve::halt::Halt;
 use crate::cmd::serve::options::{RequestRule, Variable};
 use crate::cmd::serve::origin::{self, BodyLength, Hold, Origin};
 use crate::cmd::serve::site::{Auth, Proxy, Site};
+use crate::cmd::serve::store::Errand;
 
 /// A body up to this size is taken whole before a backend is chosen, so that a slow form does not
 /// hold a worker of the application.
@@ -36,6 +37,7 @@ pub struct Forward {
     pub path: Vec<u8>,
     /// Kept only if the handler may have to see the request again.
     pub original: Option<Box<(OwnedRequest, Requester)>>,
+    pub errand: Option<Errand>,
 }
 
 impl Exchange<'_> {
@@ -179,6 +181,7 @@ impl Exchange<'_> {
             expects_continue: false,
             path: if self.site.headers.0.is_empty() { Vec::new() } else { self.path.into() },
             original: keeps.then(original),
+            errand: None,
         })
     }
 

@@ -12,6 +12,7 @@ mod forward;
 mod listing;
 mod requester;
 mod sibling;
+mod stored;
 mod target;
 
 use std::sync::Arc;
@@ -168,7 +169,7 @@ impl Exchange<'_> {
             return self.reply(reply).map(|()| None);
         }
         let Some(proxy) = &site.proxy else { return self.handle_with_files() };
-        if self.redirect_by_rule() {
+        if self.purge(proxy)? || self.redirect_by_rule() {
             return Ok(None);
         } else if let Some(question) = self.check_identity(site.private)? {
             return Ok(Some(question));
@@ -177,7 +178,7 @@ impl Exchange<'_> {
         if site.serves_files && reads && !self.is_hidden() && self.send_if_there()?.is_ok() {
             return Ok(None);
         }
-        self.forward(proxy)
+        self.consult_store(proxy)
     }
 
     /// Checks the secret if one is needed, and returns the question for `forward-auth` if one is due.

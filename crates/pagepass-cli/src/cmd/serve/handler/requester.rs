@@ -10,6 +10,7 @@ use crate::cmd::serve::access_log::Facts;
 use crate::cmd::serve::admission::Presence;
 use crate::cmd::serve::admission::budget::Permit;
 use crate::cmd::serve::files::Cold;
+use crate::cmd::serve::store::Landing;
 
 #[derive(Default)]
 pub struct Requester {
@@ -23,6 +24,9 @@ pub struct Requester {
     pub id: u64,
     pub facts: Facts,
     pub decided: Option<Box<Decided>>,
+    /// What came of its last errand for the store, and how many it has had.
+    pub landing: Option<Box<Landing>>,
+    pub(super) waits: u8,
     /// Once the request has left its loop.
     pub presence: Option<Arc<Presence>>,
     pub permit: Option<Permit>,
@@ -66,6 +70,7 @@ impl Requester {
             certificate,
             facts,
             decided: None,
+            landing: None,
             presence: None,
             permit: None,
             cold: None,

@@ -55,7 +55,9 @@ pub fn render_head(
     out: &mut Vec<u8>,
 ) {
     response.status.push_line(out);
-    out.extend_from_slice(date);
+    if !response.has_date {
+        out.extend_from_slice(date);
+    }
     if let Some(fields) = &response.fields {
         out.extend_from_slice(&fields.text);
     }

@@ -233,7 +233,11 @@ impl Http2 {
 
 fn encode_fields(response: &Response, date_line: &[u8], len: Option<u64>, out: &mut Vec<u8>) {
     let date = date_line.strip_prefix(b"Date: ").unwrap_or_default().trim_ascii_end();
-    hpack::encode_date_and_length(date, len.filter(|_| response.status.has_content()), out);
+    let len = len.filter(|_| response.status.has_content());
+    match response.has_date {
+        true => len.into_iter().for_each(|len| hpack::encode_length(len, out)),
+        false => hpack::encode_date_and_length(date, len, out),
+    }
     if let Some(fields) = &response.fields {
         out.extend_from_slice(fields.hpack.get_or_init(|| {
             let mut block = Vec::new();

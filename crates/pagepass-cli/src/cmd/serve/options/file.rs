@@ -35,6 +35,8 @@ impl Layered for Options {
             self.proxy_cert.as_mut(),
             self.proxy_key.as_mut(),
             self.spool_dir.as_mut(),
+            self.store.as_mut(),
+            self.purge_token_file.as_mut(),
         ];
         let of_acme = [self.acme_cacert.as_mut(), self.acme_state.as_mut()];
         let paths = paths.into_iter().chain(of_acme).flatten().chain(&mut self.sandbox_read);
@@ -123,7 +125,10 @@ impl Options {
         let all = std::iter::once(self).chain(self.site.iter().map(|site| &site.value));
         let files = all.flat_map(|it| {
             let of_tls = [&it.tls_client_ca, &it.proxy_cacert, &it.proxy_cert, &it.proxy_key];
-            [&it.token_file, &it.password_file].into_iter().chain(of_tls)
+            [&it.token_file, &it.password_file]
+                .into_iter()
+                .chain(of_tls)
+                .chain([&it.purge_token_file])
         });
         files.filter_map(Option::as_deref)
     }

@@ -5,6 +5,7 @@ mod gateway;
 mod inherit;
 pub mod mount;
 mod rules;
+mod store;
 mod tls;
 
 use std::num::{NonZeroU16, NonZeroU32, NonZeroUsize};
@@ -17,6 +18,7 @@ pub use self::gateway::{RequestRule, UpstreamUrl, Variable};
 pub use self::inherit::site_options;
 use self::rules::{ErrorPage, HeaderRule, Named};
 pub use self::rules::{FixedReply, HeaderRules, PathGlob, Redirect};
+pub use self::store::{FollowedHost, LifetimeRule};
 pub use self::tls::{Challenge, Oldest};
 use crate::base::config::{Located, Parsed};
 use crate::base::units::{Size, Time};
@@ -239,6 +241,31 @@ options! {
         /// Take a request's whole body before passing it on, however large [default: only up to 64KiB]
         spool_requests,
     }
+    server "Store" {
+        /// Keep the upstreams' responses in this folder, as a shared HTTP cache
+        #[arg(value_name = "DIR")]
+        store: Option<PathBuf>,
+        /// The most that it holds [default: a quarter of its disk]
+        #[arg(value_name = "SIZE")]
+        store_size: Option<Size>,
+    }
+    site "Store" {
+        /// How long a response is fresh if its origin does not say: '*.deb 30d'; repeatable
+        #[arg(value_name = "[GLOB] TIME")]
+        store_lifetime: Vec<LifetimeRule>,
+        /// How long a stale response may stand in for an origin that fails [default: 7d]
+        #[arg(value_name = "TIME")]
+        store_stale: Option<Time>,
+        /// Follow redirects to this host or *.NAME, and store the result under the first URL; repeatable
+        #[arg(value_name = "HOST")]
+        store_follow: Vec<FollowedHost>,
+        /// A file that holds the bearer token for PURGE requests
+        #[arg(value_name = "FILE")]
+        purge_token_file: Option<PathBuf>,
+        ;
+        /// In a site: do not use the store
+        store_bypass,
+    }
     site "Access" {
         /// Serve only these addresses; repeatable
         #[arg(value_name = "NETWORK")]
@@ -404,6 +431,8 @@ impl Listed for Named {}
 impl Listed for FixedReply {}
 impl Listed for ProxyRule {}
 impl Listed for RequestRule {}
+impl Listed for LifetimeRule {}
+impl Listed for FollowedHost {}
 
 impl Listed for access_log::Field {
     const ADDS_UP: bool = false;

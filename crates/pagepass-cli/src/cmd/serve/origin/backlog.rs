@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
-use pagepass::internal::Pipe;
+use pagepass::internal::{PieceRef, Pipe};
 use pagepass_http::chunked::Encoder;
 use rustix::io::Errno;
 use rustix::pipe::{SpliceFlags, splice};
@@ -83,6 +83,21 @@ impl Backlog {
     /// The first bytes, in memory or in the spool.
     pub fn ready(&mut self) -> &mut Queue {
         &mut self.ready
+    }
+
+    /// Takes the bytes in memory, or if there are none the pipe. Only where nothing is spooled.
+    pub fn take_front(&mut self) -> Load {
+        let mut bytes = Vec::with_capacity(self.ready.len() as usize);
+        for piece in self.ready.pieces() {
+            match piece {
+                PieceRef::Copied(piece) => bytes.extend_from_slice(piece),
+                PieceRef::Shared(memory, range) => bytes.extend_from_slice(&memory[range]),
+                _ => unreachable!("only the spool adds files"),
+            }
+        }
+        self.ready.clear();
+        let pipe = self.fresh.1.take_if(|_| bytes.is_empty());
+        (bytes, pipe)
     }
 
     /// Moves up to `most` ready bytes to `out`, as a chunk if there is an encoder.

@@ -13,6 +13,7 @@ mod spool;
 
 use std::fmt::Display;
 use std::io;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -21,11 +22,12 @@ use pagepass_http::Status;
 
 pub use self::backlog::{BULK, Backlog, FRAMING_READ, Spliced, fill_pipe};
 pub use self::exchange::{Exchange, Head, Upgraded};
+pub use self::job::Job;
 pub use self::pool::{LANE, Pool};
-pub use self::spool::{SpoolSettings, spooled_bytes};
+pub use self::spool::{Load, SpoolSettings, spill, spooled_bytes};
 use crate::base::failure::reason;
-use crate::daemon::reactor::Reactor;
-use crate::daemon::upstream::{Backend, Tls, Upstream};
+use crate::daemon::reactor::{Reactor, Token};
+use crate::daemon::upstream::{Backend, Dial, Tls, Upstream};
 use crate::net::Endpoint;
 
 /// Backends that give the same responses, and how to speak to them. All workers share it.
@@ -41,7 +43,7 @@ pub struct Origin {
 }
 
 /// What is sent, apart from the body.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Request {
     /// An HTTP/1.1 request line, then the fields as lines, without framing and the empty line.
     pub head: Vec<u8>,
@@ -120,6 +122,19 @@ impl Origin {
             }
             _ => backend.label.trim_end_matches(usual).into(),
         }
+    }
+}
+
+impl Request {
+    /// The path and query.
+    pub fn target(&self) -> &[u8] {
+        self.head.split(|&byte| byte == b' ').nth(1).unwrap_or_default()
+    }
+
+    /// How it finds a backend. `owner` is woken meanwhile.
+    pub fn dial(&self, owner: Token, client: Option<IpAddr>) -> Dial {
+        let path = self.target().split(|&byte| byte == b'?').next().unwrap_or_default();
+        Dial::new(owner, client).for_path(path)
     }
 }
 

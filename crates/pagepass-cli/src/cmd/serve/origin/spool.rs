@@ -158,7 +158,8 @@ fn append(file: &OpenFile, (bytes, pipe): &mut Load, end: &mut u64) -> io::Resul
     Ok(())
 }
 
-fn spill(pipe: &mut Pipe, bytes: &mut Vec<u8>) -> io::Result<()> {
+/// Empties `pipe` onto the end of `bytes`.
+pub fn spill(pipe: &mut Pipe, bytes: &mut Vec<u8>) -> io::Result<()> {
     struct Reader<'a>(&'a Pipe);
     impl Read for Reader<'_> {
         fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {

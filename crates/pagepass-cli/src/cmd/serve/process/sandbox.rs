@@ -198,6 +198,7 @@ fn needs(options: &Options) -> Vec<(PathBuf, Access)> {
         .chain(readable.map(|path| (path, Access::Read)))
         .chain(logs.map(|folder| (folder, Access::Log)))
         .chain(options.spool_folder().map(|folder| (folder, Access::Spool)))
+        .chain(options.store.clone().map(|folder| (folder, Access::Write)))
         .chain(options.tls_writable_path().map(|folder| (folder, Access::Write)))
         .collect()
 }

@@ -4,6 +4,7 @@ mod credentials;
 mod neighbours;
 mod proxy;
 mod rate;
+mod store;
 
 use std::borrow::Cow;
 use std::ops::RangeFrom;
@@ -17,6 +18,7 @@ pub use self::credentials::Admitted;
 use self::credentials::Credentials;
 pub use self::proxy::{Auth, Proxy};
 use self::rate::RateLimit;
+pub use self::store::StoreRules;
 use super::options::mount::{closeness, is_within, prefix_of, url_path};
 use super::options::{FixedReply, HeaderRules, Options, Redirect};
 use super::origin::Origin;

@@ -3,8 +3,11 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use pagepass_http::caching::is_among;
+use pagepass_http::field;
 use pagepass_tls::{Client, Identity};
 
+use super::{Site, StoreRules};
 use crate::base::config::Place;
 use crate::base::failure::Failure;
 use crate::base::units::Time;
@@ -24,6 +27,8 @@ pub struct Proxy {
     /// How `Location` starts when a backend redirects to itself.
     pub own_urls: Vec<String>,
     pub spools_requests: bool,
+    /// If it uses the store.
+    pub store: Option<Arc<StoreRules>>,
 }
 
 /// `forward-auth`.
@@ -65,6 +70,7 @@ impl Proxy {
             rules: options.proxy_header.clone(),
             own_urls: origin.upstream.balancer.backends().map(|it| own_url(it)).collect(),
             spools_requests: options.spool_requests == Some(true),
+            store: StoreRules::new(options)?,
             origin,
         }))
     }
@@ -72,6 +78,34 @@ impl Proxy {
     /// Looks the backends' names up, which blocks, and starts their health checks.
     pub fn watch(&self) -> Result<Vec<Watch>, Failure> {
         watch(&self.origin, &self.checks)
+    }
+}
+
+impl Site {
+    /// Appends a field of the upstream's response to a request for `path`, as the client gets it.
+    pub fn pass_field(&self, path: &[u8], name: &[u8], value: &[u8], out: &mut Vec<u8>) {
+        if !self.headers.removes(path, name) {
+            let is_location = is_among(name, &["location", "content-location"]);
+            let moved = is_location.then(|| self.relocated(value)).flatten();
+            field::push_bytes(out, name, moved.as_deref().unwrap_or(value));
+        }
+    }
+
+    /// The path by which a client reaches `url`, if that names one of the site's backends.
+    pub fn relocated(&self, url: &[u8]) -> Option<Vec<u8>> {
+        let proxy = self.proxy.as_ref()?;
+        let mut rests = proxy.own_urls.iter().filter_map(|own| field::after(own, url));
+        let rest = rests.find(|rest| matches!(rest, [] | [b'/' | b'?' | b'#', ..]))?;
+        let mut moved = Vec::new();
+        if proxy.path.is_some() {
+            pagepass_http::path::encode(self.prefix(), &mut moved);
+        }
+        if moved.is_empty() {
+            // `//host` would be another self.
+            let slashes = rest.iter().take_while(|byte| b"/\\".contains(byte)).count();
+            return Some([b"/", &rest[slashes..]].concat());
+        }
+        Some([&moved, rest].concat())
     }
 }
 
@@ -133,7 +167,7 @@ fn contradiction(urls: &[&UpstreamUrl], options: &Options) -> Option<&'static st
     })
 }
 
-fn origin(
+pub fn origin(
     name: String,
     urls: &[&UpstreamUrl],
     is_checked: bool,
@@ -163,7 +197,7 @@ fn origin(
     Ok(Arc::new(Origin { id: Origin::next_id(), upstream, tls, is_http2, timeout, stream_timeout }))
 }
 
-fn tls(options: &Options, is_http2: bool) -> Result<Tls, Failure> {
+pub fn tls(options: &Options, is_http2: bool) -> Result<Tls, Failure> {
     /// Read once, since the sandbox hides the system's authorities from a reload.
     static SYSTEM: OnceLock<Client> = OnceLock::new();
     let mut client = match (&options.proxy_cacert, SYSTEM.get()) {

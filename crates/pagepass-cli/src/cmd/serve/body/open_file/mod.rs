@@ -95,7 +95,8 @@ impl OpenFile {
 
     /// A file that we are writing ourselves, which therefore needs no guard. Blocks.
     pub fn growing(file: OwnedFd) -> io::Result<Self> {
-        let (storage, mut identity) = (Storage::learn(&file), Identity::of(&rustix::fs::fstat(&file)?));
+        let (storage, mut identity) =
+            (Storage::learn(&file), Identity::of(&rustix::fs::fstat(&file)?));
         identity.size = 0;
         let mut file = Self::new(file, storage, identity);
         file.grows = true;

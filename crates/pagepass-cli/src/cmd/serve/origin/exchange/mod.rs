@@ -110,6 +110,14 @@ impl Exchange {
         }
     }
 
+    /// Hands it to another owner on the same worker.
+    pub fn set_owner(&mut self, owner: Token) {
+        self.owner = owner;
+        let of_connection = self.connection.as_ref().map(|connection| &connection.slot);
+        self.slot.iter().chain(of_connection).for_each(|slot| slot.owner.set(Some(owner)));
+        self.dial.set_token(owner);
+    }
+
     pub fn backend(&self) -> Option<&Arc<Backend>> {
         self.backend.as_ref()
     }

@@ -34,6 +34,16 @@ impl Exchange {
         Some(end.as_ref().filter(|_| backlog.is_empty())?.as_ref().map(|()| &trailers[..]))
     }
 
+    /// Whether all of the body has come, though some may be in the backlog.
+    pub fn has_arrived(&self) -> bool {
+        matches!(self.receiving.end, Some(Ok(())))
+    }
+
+    /// Whether only the end of the connection tells the end of the body.
+    pub fn ends_with_close(&self) -> bool {
+        self.receiving.reader.as_ref().is_some_and(|reader| reader.ends_with_close())
+    }
+
     /// How much of the body has not been read, if its length is known.
     pub fn remaining(&self) -> Option<u64> {
         self.receiving.reader.as_ref()?.remaining()
