@@ -18,6 +18,7 @@ mod paths;
 mod process;
 mod siblings;
 mod sites;
+mod store;
 mod support;
 mod tls;
 mod transfers;

@@ -11,4 +11,4 @@ mod operating;
 mod programs;
 mod settings;
 mod tunnels;
-mod upstream;
+pub mod upstream;

@@ -68,6 +68,14 @@ impl Upstream {
         self,
         answer: impl Fn(&Seen, Vec<u8>) -> Vec<u8> + Send + Sync + 'static,
     ) -> Self {
+        self.closing_after(move |seen, body| (answer(seen, body), false))
+    }
+
+    /// The same, where `answer` also says whether to close the connection.
+    pub fn closing_after(
+        self,
+        answer: impl Fn(&Seen, Vec<u8>) -> (Vec<u8>, bool) + Send + Sync + 'static,
+    ) -> Self {
         let (listener, answer) = (self.listener.try_clone().unwrap(), Arc::new(answer));
         std::thread::spawn(move || {
             while let Ok((socket, _)) = listener.accept() {
@@ -75,7 +83,11 @@ impl Upstream {
                 std::thread::spawn(move || {
                     while let Some(seen) = peer.try_head() {
                         let Ok(body) = peer.try_body(&seen) else { return };
-                        let _ = peer.0.0.get_mut().write_all(&answer(&seen, body));
+                        let (response, closes) = answer(&seen, body);
+                        let _ = peer.0.0.get_mut().write_all(&response);
+                        if closes {
+                            return;
+                        }
                     }
                 });
             }

@@ -11,6 +11,7 @@ use super::requester::Decided;
 use super::{Exchange, Forward, Handoff, target};
 use crate::base::machine::unix_time;
 use crate::cmd::serve::clients::is_trusted;
+use crate::cmd::serve::files::Files;
 use crate::cmd::serve::halt::{Halt, Lane};
 use crate::cmd::serve::site::{Proxy, StoreRules};
 use crate::cmd::serve::stats::StoreResult;
@@ -63,6 +64,9 @@ impl Exchange<'_> {
                 );
             }
         }
+        if memchr::memmem::find(request.path(), b"/./").is_some() {
+            return self.without_dots(proxy);
+        }
         target::below_prefix(request.path(), self.site)
             .map_err(|why| Halt::Refuse(Status::BAD_REQUEST, why))?;
         let Some((asked, credentials)) = self.read_request(rules) else {
@@ -90,6 +94,21 @@ impl Exchange<'_> {
             self.requester.waits += 1;
             may_share &= self.requester.waits < MOST_WAITS;
         }
+    }
+
+    /// apt asks a flat repository for `/./Packages`, which the gateway would refuse. Without those
+    /// segments, the upstream gets the path that the site's rules have seen.
+    fn without_dots(&mut self, proxy: &Proxy) -> Result<Option<Handoff>, Halt> {
+        let segments = self.request.path().split_inclusive(|&byte| byte == b'/');
+        let kept: Vec<_> = segments.filter(|it| *it != b"./").chain([self.request.query()]).collect();
+        let (target, mut request) = (kept.concat(), *self.request);
+        request.target = &target;
+        let files = match &mut self.files {
+            Files::Cached(cache, now) => Files::Cached(cache, *now),
+            Files::Blocking(lane) => Files::Blocking(*lane),
+        };
+        let (requester, candidate, response) = (&mut *self.requester, &mut *self.candidate, &mut *self.response);
+        Exchange { request: &request, requester, candidate, response, files, ..*self }.consult_store(proxy)
     }
 
     /// `None` if the store changed meanwhile.
