@@ -18,6 +18,8 @@ fn main() -> io::Result<()> {
         ("hello", hello::seeds()),
         ("response", response::seeds()),
         ("http2_client", http2_client::seeds()),
+        ("caching", caching::seeds()),
+        ("record", vec![[&b"ppstore1"[..], &[0; 88]].concat()]),
         ("filter", vec![b"+ /a/**/[!b-c]*\nP,! *.o/\n!\nhide a/***\na/b.o".to_vec()]),
         (
             "listing",

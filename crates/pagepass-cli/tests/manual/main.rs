@@ -167,6 +167,30 @@ fn the_containers_of_the_manifests_work_together_and_answer_their_probes() {
 }
 
 #[test]
+fn a_file_arrives_through_both_tiers_of_the_caches_manifest() {
+    need_a_stage!();
+    let manifest = fs::read_to_string(repository().join("deploy/kubernetes/cache.yaml")).unwrap();
+    let mut tiers = manifest.split("args:\n").skip(1).map(|rest| {
+        let args = rest.lines().map_while(|line| line.trim().strip_prefix("- "));
+        args.collect::<Vec<_>>().join(" ")
+    });
+    let (shard, mut edge) = (tiers.next().unwrap(), tiers.next().unwrap());
+    // Pods have a network and a disk each, and here they share one.
+    let mut script = String::new();
+    for number in 0..3 {
+        let own = shard.replace("8080", &format!("700{number}")).replace("9100", "0");
+        script += &format!("real {} &\n", own.replace("/srv/", &format!("/srv/{number}/")));
+        script += &format!("until curl -s 127.0.0.1:700{number}/healthz; do sleep 0.05; done\n");
+        let name = format!("pagepass-shard-{number}.pagepass-shard:8080");
+        edge = edge.replace(&name, &format!("127.0.0.1:700{number}"));
+    }
+    perform(&format!(
+        "{script}real {edge} &\n{}",
+        "curl -fsS --retry 9 --retry-connrefused 127.0.0.1:8080/a.tar | cmp - web/a.tar"
+    ));
+}
+
+#[test]
 fn every_link_leads_to_a_file_and_a_heading() {
     let anchor = |line: &str| {
         let title = line.strip_prefix('#')?.trim_start_matches('#').trim().to_lowercase();

@@ -46,4 +46,4 @@ macro_rules! oracles {
 }
 
 oracles!(http1: 5000, range: 20_000, path: 20_000, http2: 2000, hpack: 1500, proxy: 5000, hello: 3000,
-    response: 5000, http2_client: 5000);
+    response: 5000, http2_client: 5000, caching: 2000);

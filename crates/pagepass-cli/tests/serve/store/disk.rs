@@ -14,7 +14,8 @@ use crate::support::{Client, Mount};
 const TOKEN: &str = "0123456789abcdef0123456789";
 
 fn files(site: &Site) -> Vec<PathBuf> {
-    let list = |path: PathBuf| fs::read_dir(path).into_iter().flatten().map(|it| it.unwrap().path());
+    let list =
+        |path: PathBuf| fs::read_dir(path).into_iter().flatten().map(|it| it.unwrap().path());
     list(site.beside("store").into()).flat_map(list).collect()
 }
 
@@ -25,9 +26,11 @@ fn room(site: &Site) -> u64 {
 #[test]
 fn objects_outlive_a_kill_and_a_stop_under_the_sandbox() {
     let (origin, bodies) = (Origin::new(), [bytes(1, 0), bytes(2, 900), bytes(3, 300_000)]);
-    let flags = [&["--sandbox"][..], if is_root() { &["--user=65534:65534"] } else { &[] }].concat();
+    let flags =
+        [&["--sandbox"][..], if is_root() { &["--user=65534:65534"] } else { &[] }].concat();
     let site = Site::new();
-    fs::set_permissions(site.beside(""), std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+    fs::set_permissions(site.beside(""), std::os::unix::fs::PermissionsExt::from_mode(0o755))
+        .unwrap();
     let mut server = cache_in(site, &origin, &flags);
     for (number, body) in bodies.iter().enumerate() {
         origin.put(&format!("/{number}"), body);
@@ -55,7 +58,9 @@ fn what_a_power_cut_could_leave_is_a_miss() {
             path.extension().map_or_else(|| fs::write(path, bytes).unwrap(), drop);
         },
         |path, _| fs::remove_file(path).unwrap(),
-        |path, bytes| fs::write(path, &bytes[..if path.extension().is_some() { 9 } else { 0 }]).unwrap(),
+        |path, bytes| {
+            fs::write(path, &bytes[..if path.extension().is_some() { 9 } else { 0 }]).unwrap()
+        },
     ];
     let mut server = cache(&origin, &[]);
     bodies.iter().enumerate().for_each(|(number, body)| origin.put(&format!("/{number}"), body));
@@ -77,16 +82,26 @@ fn what_a_power_cut_could_leave_is_a_miss() {
 
 #[test]
 fn a_folder_of_other_files_or_another_version_is_refused() {
-    for (name, text, cause) in [("notes", "mine", "holds other files"), ("format", "pagepass store 2\n", "another version")] {
+    for (name, text, cause) in [
+        ("notes", "mine", "holds other files"),
+        ("format", "pagepass store 2\n", "another version"),
+    ] {
         let site = Site::new();
         let path = site.write_beside(&format!("store/{name}"), text);
         for mode in ["--check", "--workers=1"] {
-            let output = site.command(&["--proxy=/=http://127.0.0.1:1", "--store=store", "--listen=0", mode]).output().unwrap();
-            assert!(!output.status.success() && String::from_utf8_lossy(&output.stderr).contains(cause));
+            let output = site
+                .command(&["--proxy=/=http://127.0.0.1:1", "--store=store", "--listen=0", mode])
+                .output()
+                .unwrap();
+            assert!(
+                !output.status.success() && String::from_utf8_lossy(&output.stderr).contains(cause)
+            );
         }
         assert_eq!(fs::read_to_string(path).unwrap(), text);
     }
-    let served = Site::new().command(&["root", "--proxy=/a=http://127.0.0.1:1", "--store=root/s", "--check"]).output();
+    let served = Site::new()
+        .command(&["root", "--proxy=/a=http://127.0.0.1:1", "--store=root/s", "--check"])
+        .output();
     assert!(String::from_utf8_lossy(&served.unwrap().stderr).contains("folder that is served"));
 }
 
@@ -118,24 +133,64 @@ fn an_object_over_half_of_the_store_passes_whether_or_not_it_says_so() {
         [&b"Transfer-Encoding: chunked\r\n\r\n"[..], &chunked(&body, &[90_000])].concat(),
     ];
     for rest in framed {
-        let upstream = Upstream::new().answering(move |_, _| [&b"HTTP/1.1 200 OK\r\nCache-Control: max-age=60\r\n"[..], &rest].concat());
+        let upstream = Upstream::new().answering(move |_, _| {
+            [&b"HTTP/1.1 200 OK\r\nCache-Control: max-age=60\r\n"[..], &rest].concat()
+        });
         let server = cache(&upstream, &["--store-size=2M"]);
         (0..2).for_each(|_| assert_same(&server.get("/a", &[]).body, &body));
         eventually("nothing is kept", || files(&server).is_empty());
     }
 }
 
+/// A server whose writes fail beyond 500 KiB.
+fn with_small_files(upstream: &impl Display) -> Server {
+    let (site, mut command) = (Site::new(), Command::new("bash"));
+    command.current_dir(site.beside("")).args([
+        "-c",
+        "trap '' XFSZ; ulimit -f 500; exec \"$@\"",
+        "-",
+    ]);
+    command.args([
+        env!("CARGO_BIN_EXE_pagepass"),
+        "serve",
+        "--store=store",
+        "--listen=0",
+        "--metrics=0",
+    ]);
+    site.start(command.arg(format!("--proxy=/={upstream}")))
+}
+
+#[test]
+fn without_a_disk_a_stalled_reader_is_left_to_a_fetch_of_its_own() {
+    let (upstream, body) = (Upstream::new(), bytes(7, 16 << 20));
+    let server = with_small_files(&upstream);
+    let mut clients = [Client::narrow(server.address), server.connect()];
+    clients.iter_mut().for_each(|client| _ = client.begin("GET", "/a", &[]));
+    let mut peer = upstream.next().0;
+    let lines =
+        format!("Cache-Control: max-age=60\r\nETag: \"1\"\r\nContent-Length: {}", body.len());
+    let head = format!("HTTP/1.1 200 OK\r\nConnection: close\r\n{lines}\r\n\r\n");
+    peer.send(&head);
+    clients.iter_mut().for_each(|client| _ = client.head());
+    let again = [head.as_bytes(), &body].concat();
+    let _upstream = upstream.answering(move |_, _| again.clone());
+    std::thread::scope(|scope| {
+        scope.spawn(|| _ = peer.send(&body));
+        clients.iter_mut().rev().for_each(|client| assert_same(&client.bytes(body.len()), &body));
+    });
+}
+
 #[test]
 fn a_write_that_fails_half_way_costs_no_reader_its_response() {
-    let (upstream, site, body) = (Upstream::new(), Site::new(), bytes(4, 3 << 20));
-    let mut command = Command::new("bash");
-    command.current_dir(site.beside("")).args(["-c", "trap '' XFSZ; ulimit -f 500; exec \"$@\"", "-"]);
-    command.args([env!("CARGO_BIN_EXE_pagepass"), "serve", "--store=store", "--listen=0", "--metrics=0"]);
-    let server = site.start(command.arg(format!("--proxy=/={upstream}")));
+    let (upstream, body) = (Upstream::new(), bytes(4, 3 << 20));
+    let server = with_small_files(&upstream);
     let mut clients: Vec<_> = (0..3).map(|_| server.connect()).collect();
     clients.iter_mut().for_each(|client| _ = client.begin("GET", "/a", &[]));
     let mut peer = upstream.next().0;
-    peer.send(format!("HTTP/1.1 200 OK\r\nCache-Control: max-age=60\r\nContent-Length: {}\r\n\r\n", body.len()));
+    peer.send(format!(
+        "HTTP/1.1 200 OK\r\nCache-Control: max-age=60\r\nContent-Length: {}\r\n\r\n",
+        body.len()
+    ));
     clients.iter_mut().for_each(|client| _ = client.head());
     std::thread::scope(|scope| {
         for client in &mut clients {
@@ -160,7 +215,10 @@ fn requests_pass_when_the_folder_is_gone() {
 #[test]
 fn the_store_leaves_a_small_disk_room_and_gives_way_to_others() {
     let (origin, site, body) = (Origin::new(), Site::new(), bytes(6, 500_000));
-    let Some(_mount) = Mount::new(&["mount", "-t", "tmpfs", "-o", "size=8M", "none"], site.beside("store").as_ref()) else {
+    let Some(_mount) = Mount::new(
+        &["mount", "-t", "tmpfs", "-o", "size=8M", "none"],
+        site.beside("store").as_ref(),
+    ) else {
         skip!("this user may not mount");
     };
     let server = cache_in(site, &origin, &["--store-size=1G"]);
@@ -186,8 +244,15 @@ fn a_purge_needs_its_token_covers_every_host_and_lasts() {
     let paths = ["/a?1", "/a?2", "/p/1", "/%70/2", "/q"];
     paths.iter().for_each(|path| origin.put(path, b"x"));
     let hits = |server: &Server| {
-        let is_hit = |path: &&str| ["Host: a", "Host: b"].map(|host| status(&server.get(path, &[host])) == "hit");
-        paths.iter().map(is_hit).inspect(|both| assert_eq!(both[0], both[1])).map(|it| it[0]).collect::<Vec<_>>()
+        let is_hit = |path: &&str| {
+            ["Host: a", "Host: b"].map(|host| status(&server.get(path, &[host])) == "hit")
+        };
+        paths
+            .iter()
+            .map(is_hit)
+            .inspect(|both| assert_eq!(both[0], both[1]))
+            .map(|it| it[0])
+            .collect::<Vec<_>>()
     };
     let purge = |server: &Server, path, token: &str| {
         server.connect().ask("PURGE", path, &[&format!("Authorization: Bearer {token}")], b"")

@@ -55,12 +55,16 @@ fn all_clients_read_one_fetch_as_it_arrives_though_the_first_leaves() {
     // Waiting for the origin is no stall of theirs.
     std::thread::sleep(std::time::Duration::from_millis(400));
     peer.send(&body[1000..]);
-    clients.iter_mut().for_each(|client| assert_same(&client.bytes(body.len() - 1000), &body[1000..]));
+    clients
+        .iter_mut()
+        .for_each(|client| assert_same(&client.bytes(body.len() - 1000), &body[1000..]));
     assert_eq!(status(&server.get("/a", &[])), "hit");
     assert!(upstream.is_untouched());
     assert!(server.sent_by("sendfile") >= 21 * body.len() as u64);
     assert_eq!(server.metric("store_fetched_bytes_total"), body.len() as u64);
-    eventually("all are counted", || server.metric("store_saved_bytes_total") == 22 * body.len() as u64);
+    eventually("all are counted", || {
+        server.metric("store_saved_bytes_total") == 22 * body.len() as u64
+    });
 }
 
 #[test]
@@ -68,7 +72,11 @@ fn a_body_of_unstated_length_is_followed_by_every_protocol_and_method() {
     need!("curl");
     let body = bytes(2, MIB);
     let plain = ["--http1.0", "--http1.1", "--http2-prior-knowledge"];
-    let ways = [("http", "--method=sendfile", &plain[..]), ("http", "--method=read-write", &plain), ("https", "--tls-cert=site.pem", &["--http1.1", "--http2"])];
+    let ways = [
+        ("http", "--method=sendfile", &plain[..]),
+        ("http", "--method=read-write", &plain),
+        ("https", "--tls-cert=site.pem", &["--http1.1", "--http2"]),
+    ];
     for (scheme, flag, versions) in ways {
         let (upstream, site) = (Upstream::new(), Site::new());
         let certificate = crate::tls::certify(&site, "site", &["localhost"]);
@@ -81,7 +89,8 @@ fn a_body_of_unstated_length_is_followed_by_every_protocol_and_method() {
         };
         let mut readers: Vec<_> = versions.iter().copied().map(curl).collect();
         let (mut peer, wire) = (upstream.next().0, chunked(&body, &[100, 70_000]));
-        peer.send(format!("HTTP/1.1 200 OK\r\n{FRESH}Transfer-Encoding: chunked\r\n\r\n")).send(&wire[..200]);
+        peer.send(format!("HTTP/1.1 200 OK\r\n{FRESH}Transfer-Encoding: chunked\r\n\r\n"))
+            .send(&wire[..200]);
         for reader in &mut readers {
             let mut start = [0; 100];
             reader.stdout.as_mut().unwrap().read_exact(&mut start).unwrap();
@@ -106,7 +115,10 @@ fn a_cut_fetch_resumes_by_range_with_no_client_left() {
     client.head();
     drop(client);
     let (mut peer, seen) = upstream.next();
-    assert_eq!((seen.field("range"), seen.field("if-range")), (Some("bytes=50000-1048575"), Some("\"1\"")));
+    assert_eq!(
+        (seen.field("range"), seen.field("if-range")),
+        (Some("bytes=50000-1048575"), Some("\"1\""))
+    );
     peer.send(part("1", &body, 50_000..MIB));
     assert_same(&server.get("/a", &[]).body, &body);
 }
@@ -155,7 +167,9 @@ fn a_cut_body_without_a_validator_is_cut_for_its_readers_and_forgotten() {
     let server = cache(&upstream, &[]);
     for _ in 0..2 {
         let mut client = begin(&server, &[]);
-        upstream.next().0.send(format!("HTTP/1.1 200 OK\r\n{FRESH}Transfer-Encoding: chunked\r\n\r\n2\r\nab\r\n"));
+        upstream.next().0.send(format!(
+            "HTTP/1.1 200 OK\r\n{FRESH}Transfer-Encoding: chunked\r\n\r\n2\r\nab\r\n"
+        ));
         client.head();
         assert_eq!(until_cut(&mut client), b"2\r\nab\r\n");
     }
@@ -215,7 +229,8 @@ fn a_stored_part_of_an_older_version_costs_no_client_its_response() {
 #[test]
 fn seeded_faults_never_give_a_wrong_byte() {
     let (origin, mut rng) = (Origin::new(), fastrand::Rng::with_seed(19));
-    let bodies: Vec<_> = (0..40).map(|seed| bytes(seed, [900, 200_000, 3 * MIB][seed as usize % 3])).collect();
+    let bodies: Vec<_> =
+        (0..40).map(|seed| bytes(seed, [900, 200_000, 3 * MIB][seed as usize % 3])).collect();
     let flags = ["--store-size=7M", "--error-log=off"];
     let (mut server, mut versions, mut whole) = (cache(&origin, &flags), 0, 0);
     origin.state().cuts = Some(rng.fork());
@@ -228,7 +243,11 @@ fn seeded_faults_never_give_a_wrong_byte() {
             let (file, mut client) = (rng.usize(..9), Client::connect(address));
             let first = if rng.bool() { 0 } else { rng.usize(..bodies[file].len()) };
             let range = format!("Range: bytes={first}-");
-            let fields = ["Connection: close", if first > 0 { &range } else { "A: b" }, ["A: b", "Cache-Control: no-cache"][rng.usize(..4) / 3]];
+            let fields = [
+                "Connection: close",
+                if first > 0 { &range } else { "A: b" },
+                ["A: b", "Cache-Control: no-cache"][rng.usize(..4) / 3],
+            ];
             client.begin("GET", &format!("/{file}"), &fields);
             (client, first)
         };
@@ -244,7 +263,8 @@ fn seeded_faults_never_give_a_wrong_byte() {
             usize::from(got.len() - end - 4 == expected.len())
         };
         server = std::thread::scope(|scope| {
-            let readers: Vec<_> = clients.into_iter().map(|it| scope.spawn(move || check(it))).collect();
+            let readers: Vec<_> =
+                clients.into_iter().map(|it| scope.spawn(move || check(it))).collect();
             if round % 3 == 1 {
                 std::thread::sleep(std::time::Duration::from_millis(rng.u64(..60)));
                 server = restart(server, &origin, &flags);
@@ -254,4 +274,36 @@ fn seeded_faults_never_give_a_wrong_byte() {
         });
     }
     assert!(whole >= 60, "only {whole} responses were whole");
+}
+
+#[test]
+fn a_range_far_ahead_in_an_object_without_a_validator_passes() {
+    let upstream = Upstream::new();
+    let server = cache(&upstream, &[]);
+    let mut client = begin(&server, &[]);
+    let mut first = upstream.next().0;
+    first.send(format!("HTTP/1.1 200 OK\r\n{FRESH}Content-Length: 9000000\r\n\r\n"));
+    client.head();
+    let mut ranger = begin(&server, &["Range: bytes=8999999-"]);
+    let lines = "Content-Range: bytes 8999999-8999999/9000000\r\nContent-Length: 1";
+    upstream.next().0.send(format!("HTTP/1.1 206 Part\r\n{lines}\r\n\r\nz"));
+    assert_eq!(ranger.reply().outcome(), (206, &b"z"[..]));
+}
+
+#[test]
+fn a_drain_lets_readers_on_every_worker_finish() {
+    let (upstream, body) = (Upstream::new(), bytes(11, MIB));
+    let server = cache(&upstream, &[]);
+    let mut first = begin(&server, &[]);
+    let mut peer = upstream.next().0;
+    peer.send(whole("1", MIB));
+    first.head();
+    let mut second = begin(&server, &[]);
+    second.head();
+    rustix::net::sockopt::set_socket_linger(first.0.get_ref(), Some(Default::default())).unwrap();
+    drop(first);
+    server.daemon.signal(pagepass_testkit::Signal::TERM);
+    eventually("it stops listening", || std::net::TcpStream::connect(server.address).is_err());
+    peer.send(&body);
+    assert_same(&second.bytes(MIB), &body);
 }

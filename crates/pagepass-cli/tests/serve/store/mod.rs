@@ -30,7 +30,11 @@ fn settle(server: &Server) {
 }
 
 /// Kills the server, and starts another on its store.
-fn restart(Server { mut daemon, site, .. }: Server, upstream: &impl Display, flags: &[&str]) -> Server {
+fn restart(
+    Server { mut daemon, site, .. }: Server,
+    upstream: &impl Display,
+    flags: &[&str],
+) -> Server {
     daemon.signal(pagepass_testkit::Signal::KILL);
     daemon.wait();
     cache_in(site, upstream, flags)

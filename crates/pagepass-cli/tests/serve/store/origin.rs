@@ -28,7 +28,8 @@ impl Origin {
     pub fn new() -> Self {
         let state = Arc::<Mutex<State>>::default();
         let shared = Arc::clone(&state);
-        let upstream = Upstream::new().closing_after(move |seen, _| shared.lock().unwrap().answer(seen));
+        let upstream =
+            Upstream::new().closing_after(move |seen, _| shared.lock().unwrap().answer(seen));
         Self { upstream, state }
     }
 
@@ -63,13 +64,17 @@ impl State {
         if seen.field("if-none-match") == Some(&etag) {
             return (format!("HTTP/1.1 304 Not Modified\r\n{lines}\r\n").into(), false);
         }
-        let range = seen.field("range").filter(|_| seen.field("if-range").is_none_or(|it| it == etag));
+        let range =
+            seen.field("range").filter(|_| seen.field("if-range").is_none_or(|it| it == etag));
         let (status, part) = match range.and_then(|range| range[6..].split_once('-')) {
             None => ("200 OK".into(), &body[..]),
             Some((first, last)) => {
                 let (first, last) = (first.parse().unwrap(), last.parse().unwrap_or(usize::MAX));
                 let (last, size) = (last.min(body.len() - 1), body.len());
-                (format!("206 Part\r\nContent-Range: bytes {first}-{last}/{size}"), &body[first..=last])
+                (
+                    format!("206 Part\r\nContent-Range: bytes {first}-{last}/{size}"),
+                    &body[first..=last],
+                )
             }
         };
         let head = format!("HTTP/1.1 {status}\r\n{lines}Content-Length: {}\r\n\r\n", part.len());

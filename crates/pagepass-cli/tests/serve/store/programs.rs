@@ -91,7 +91,11 @@ fn aria2_with_eight_connections_has_the_object_fetched_once() {
     let server = cache(&origin, &[]);
     for _ in 0..2 {
         let site = Site::new();
-        shell(&site, &server.url("/a"), "aria2c -q -x8 -s8 -k1M --max-tries=1 --file-allocation=none $URL");
+        shell(
+            &site,
+            &server.url("/a"),
+            "aria2c -q -x8 -s8 -k1M --max-tries=1 --file-allocation=none $URL",
+        );
         assert_same(&fs::read(site.beside("a")).unwrap(), &body);
         origin.state().is_down = true;
     }

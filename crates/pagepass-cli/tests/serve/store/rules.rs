@@ -32,7 +32,13 @@ const OLD: &str = "Reply: Last-Modified: Wed, 01 Jan 2020 00:00:00 GMT";
 #[test]
 fn what_was_meant_for_one_user_reaches_no_other() {
     let server = cache(&counter(), &["--store-lifetime=1h"]);
-    let kept: [&[&str]; 5] = [&[], &[MINUTE], &[PUBLIC, "Authorization: a"], &[PUBLIC, "Cookie: a"], &[MINUTE, "Reply: Vary: A"]];
+    let kept: [&[&str]; 5] = [
+        &[],
+        &[MINUTE],
+        &[PUBLIC, "Authorization: a"],
+        &[PUBLIC, "Cookie: a"],
+        &[MINUTE, "Reply: Vary: A"],
+    ];
     kept.iter().for_each(|first| assert!(is_reused(&server, first, &[]), "{first:?}"));
     let withheld: [&[&str]; 14] = [
         &["Authorization: a"],
@@ -91,20 +97,27 @@ fn a_hit_still_needs_the_sites_secret_and_its_auth_servers_leave() {
 
 #[test]
 fn a_rule_sets_a_lifetime_only_where_the_origin_states_none() {
-    let server = cache(&counter(), &["--store-lifetime=*.deb 30d", "--store-lifetime=/dists/** 0", "--header=X-Ours: 1"]);
+    let server = cache(
+        &counter(),
+        &["--store-lifetime=*.deb 30d", "--store-lifetime=/dists/** 0", "--header=X-Ours: 1"],
+    );
     let reuses = |path, fields| server.get(path, fields).body == server.get(path, fields).body;
     assert!(reuses("/a.deb", &[]) && reuses("/old", &[OLD]));
     assert!(!reuses("/b.deb", &["Reply: Cache-Control: max-age=0"]));
     assert!(!reuses("/dists/a.deb", &[OLD]) && !reuses("/plain", &[]));
     let reply = server.get("/a.deb", &[]);
-    assert_eq!(reply.fields.iter().filter(|(name, _)| name == "date" || name == "x-ours").count(), 2);
+    assert_eq!(
+        reply.fields.iter().filter(|(name, _)| name == "date" || name == "x-ours").count(),
+        2
+    );
 }
 
 #[test]
 fn a_stale_object_is_revalidated_and_stands_in_for_a_failing_origin_if_it_may() {
     let origin = Origin::new();
     let server = cache(&origin, &["--access-log=log", "--log-fields=store"]);
-    let controls = ["max-age=0", "max-age=0, must-revalidate", "max-age=5, stale-if-error=1\r\nAge: 60"];
+    let controls =
+        ["max-age=0", "max-age=0, must-revalidate", "max-age=5, stale-if-error=1\r\nAge: 60"];
     for (number, control) in controls.iter().enumerate() {
         let path = format!("/{number}");
         origin.put_with(&path, b"old", &format!("Cache-Control: {control}\r\n"));
@@ -121,7 +134,9 @@ fn a_stale_object_is_revalidated_and_stands_in_for_a_failing_origin_if_it_may() 
     assert_eq!(server.get("/0", &[]).text(), "new");
     eventually("the log tells", || {
         let log = std::fs::read_to_string(server.beside("log")).unwrap();
-        ["miss", "revalidated", "stale", "pass"].iter().all(|it| log.contains(&format!("store={it}")))
+        ["miss", "revalidated", "stale", "pass"]
+            .iter()
+            .all(|it| log.contains(&format!("store={it}")))
     });
     assert_eq!(server.metric("store_requests_total{result=\"revalidated\"}"), 6);
 }
@@ -169,17 +184,26 @@ fn redirects_are_followed_to_listed_hosts_without_secrets_or_the_targets_lifetim
     let spy = Upstream::echo();
     cdn.put("/blob", b"one");
     let listed = [&cdn.upstream, &spy].map(|it| format!("--store-follow={}", it.address));
-    let flags = [&listed[0], &listed[1], "--store-lifetime=/fixed 1h", "--proxy-header=X-Key: secret"];
+    let flags =
+        [&listed[0], &listed[1], "--store-lifetime=/fixed 1h", "--proxy-header=X-Key: secret"];
     let server = cache(&counter(), &flags);
-    let via = |path, to: String, more| server.get(path, &["Code: 302", &format!("Reply: Location: {to}"), more]);
+    let via = |path, to: String, more| {
+        server.get(path, &["Code: 302", &format!("Reply: Location: {to}"), more])
+    };
     let blob = |path| via(path, format!("{cdn}/blob"), "A: b");
     assert_eq!([blob("/fixed"), blob("/fixed")].each_ref().map(status), [STORED, "hit"]);
-    assert_eq!([blob("/latest"), blob("/latest")].each_ref().map(status), [STORED, "fwd=stale; fwd-status=304"]);
+    assert_eq!(
+        [blob("/latest"), blob("/latest")].each_ref().map(status),
+        [STORED, "fwd=stale; fwd-status=304"]
+    );
     cdn.put("/blob", b"two");
     assert_eq!([blob("/fixed").text(), blob("/latest").text()], ["one", "two"]);
 
     let told = via("/spy", format!("{spy}/"), "Authorization: secret").text();
-    assert!(told.starts_with("GET / ") && !told.contains("secret") && !told.contains("forwarded"), "{told}");
+    assert!(
+        told.starts_with("GET / ") && !told.contains("secret") && !told.contains("forwarded"),
+        "{told}"
+    );
     assert_eq!(via("/mine", format!("{cdn}/blob"), "Authorization: a").text(), "two");
     assert_eq!(server.get("/mine", &["Cache-Control: only-if-cached, max-stale"]).status, 504);
     assert_eq!(via("/other", format!("{unlisted}/"), "A: b").status, 302);
@@ -199,4 +223,20 @@ fn two_tiers_with_a_hash_of_the_path_fetch_and_keep_each_object_once() {
     }
     assert_eq!(origin.state().requests, 40);
     assert!(shards.iter().all(|shard| shard.metric("store_objects") > 0));
+}
+
+#[test]
+fn neither_a_header_rule_nor_a_trusted_proxy_makes_one_response_anothers() {
+    let flags = ["--store-lifetime=1h", "--header=Cache-Control:", "--trusted-proxy=127.0.0.1"];
+    let server = cache(&counter(), &flags);
+    assert!(is_reused(&server, &["Reply: Cache-Control: max-age=0"], &[]));
+    assert!(!is_reused(&server, &["Reply: Cache-Control: private"], &[]));
+    assert!(is_reused(
+        &server,
+        &["X-Forwarded-For: 10.0.0.1", "Forwarded: for=a;host=b"],
+        &["Forwarded: host=b"]
+    ));
+    for told in ["X-Forwarded-Host: a", "X-Forwarded-User: a", "Forwarded: host=a"] {
+        assert!(!is_reused(&server, &[told], &[]) && is_reused(&server, &[told], &[told]));
+    }
 }

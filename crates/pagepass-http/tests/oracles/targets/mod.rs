@@ -3,6 +3,7 @@
 //! Each module has `check`, which panics if the parser is wrong about an input and otherwise says
 //! whether it was accepted, and `seeds`, the inputs that mutation starts from.
 
+pub mod caching;
 pub mod hello;
 pub mod hpack;
 pub mod http1;

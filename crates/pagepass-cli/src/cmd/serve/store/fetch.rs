@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
-use pagepass_http::caching::{self, Credentials, Policy, is_among};
+use pagepass_http::caching::{self, Credentials, Directives, Policy, is_among};
 use pagepass_http::{Status, field};
 
 use crate::base::machine::unix_time;
@@ -79,6 +79,11 @@ impl Source {
             } else if field::after("x-accel-", name).is_none() {
                 self.site.pass_field(&self.path, name, value, &mut lines);
             }
+        }
+        // A rule may hide these from clients, but not from the store.
+        let Directives { private, no_store, .. } = Policy::of(raw, 0).directives;
+        if (private || no_store) && caching::value(&lines, "cache-control").is_none() {
+            field::push(&mut lines, "Cache-Control", "private");
         }
         Some(lines)
     }

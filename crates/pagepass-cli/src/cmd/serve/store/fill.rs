@@ -23,6 +23,10 @@ const LARGEST_SLICE: u64 = 256 << 20;
 const ATTEMPTS: u8 = 7;
 /// How much of its work a kill can cost a fill.
 const CHECKPOINTS: Duration = Duration::from_secs(5);
+/// How long one reader may keep others from bytes that the disk has refused: if it can have them
+/// fetched again, and if not.
+const PATIENCE: Duration = Duration::from_secs(1);
+const LAST_PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Fill {
     store: &'static Store,
@@ -37,6 +41,8 @@ pub struct Fill {
     slice: u64,
     /// The disk takes no more of this object.
     is_refused: bool,
+    /// When its readers were last offered bytes that the disk refused.
+    offered: Option<Instant>,
     failures: u8,
     backoff: Backoff,
     not_before: Option<Instant>,
@@ -69,6 +75,7 @@ impl Fill {
             job: None,
             slice: FIRST_SLICE,
             is_refused: false,
+            offered: None,
             failures: 0,
             backoff: Backoff::new(Duration::from_millis(100), Duration::from_secs(4), 2),
             not_before: None,
@@ -109,7 +116,9 @@ impl Fill {
                 return self.spoil(&format!("cannot read a pipe: {error}"));
             }
         }
-        if self.claim.is_held_up() {
+        let now = host.reactor().now();
+        let patience = if self.object().version.is_some() { PATIENCE } else { LAST_PATIENCE };
+        if self.claim.is_held_up(self.offered.is_some_and(|since| now - since >= patience)) {
             return Step::Wait;
         }
         let is_unwanted = (self.is_refused || is_crowded) && !self.object().has_readers();
@@ -129,7 +138,6 @@ impl Fill {
             }
             return Step::Again;
         }
-        let now = host.reactor().now();
         let Some(fetch) = &mut self.fetch else {
             let Some(version) = &self.claim.object.version else { return Step::Done };
             if self.not_before.is_some_and(|when| now < when) {
@@ -197,6 +205,7 @@ impl Fill {
             self.store.remove(self.object().key, self.object().id);
         }
         let refused = refused.map(|bytes| (bytes.into(), host.reactor().waker(owner)));
+        self.offered = refused.is_some().then(|| host.reactor().now());
         self.claim.advance(written.len, refused);
         self.failures = 0;
         self.backoff.reset();

@@ -211,6 +211,7 @@ impl Store {
                 Err(error)
                     if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::InvalidData) =>
                 {
+                    self.unlist(&mut state, key);
                     drop(state);
                     self.report("read an object", error);
                 }

@@ -136,6 +136,11 @@ impl Object {
         state.claims.iter().any(|(_, claim)| self.reaches(&state, claim, offset))
     }
 
+    /// Whether the origin would have the byte at `offset` much sooner, in a part that cannot be kept.
+    pub fn is_out_of_reach(&self, offset: u64) -> bool {
+        self.version.is_none() && self.lock().takes_ranges && offset > self.file.held() + NEAR
+    }
+
     /// Says whether the origin answers ranges.
     pub fn set_takes_ranges(&self, takes_ranges: bool) {
         self.lock().takes_ranges = takes_ranges;
@@ -229,14 +234,20 @@ impl Claim {
         }
     }
 
-    /// Whether a reader has yet to take the refused bytes. If none has, they are dropped.
-    pub fn is_held_up(&self) -> bool {
+    /// Whether a reader has yet to take the refused bytes. If none has, they are dropped. Once it
+    /// `is_late`, a reader that keeps another waiting is left behind.
+    pub fn is_held_up(&self, is_late: bool) -> bool {
         let State { claims, readers, .. } = &mut *self.object.lock();
         let claim = &mut claims[self.slot];
-        let bytes = claim.overflowed();
-        let needs =
-            |it: &Range<u64>| (claim.first..bytes.end).contains(&it.start) && it.end > bytes.start;
-        let is_held = !bytes.is_empty() && readers.iter().any(|(_, wish)| needs(&wish.left));
+        let (bytes, wishes) = (claim.overflowed(), || readers.iter().map(|(_, wish)| &wish.left));
+        if bytes.is_empty() {
+            return false;
+        } else if is_late && wishes().any(|it| it.start == bytes.end && !it.is_empty()) {
+            claim.first = bytes.end;
+        }
+        let is_held = wishes().any(|it| {
+            (claim.first..bytes.end).contains(&it.start) && it.end > bytes.start && !it.is_empty()
+        });
         claim.overflow.take_if(|_| !is_held);
         is_held
     }

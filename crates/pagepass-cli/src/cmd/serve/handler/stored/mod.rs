@@ -1,18 +1,18 @@
 //! A request for an upstream, where there is a store: what may answer it, and what to ask if nothing.
 
+mod purge;
 mod reply;
+mod request;
 
 use std::sync::Arc;
 
-use pagepass_http::caching::{Credentials, Directives, is_among};
-use pagepass_http::{Known, Method, OwnedRequest, Status, field};
+use pagepass_http::caching::{Credentials, Directives};
+use pagepass_http::{Method, OwnedRequest, Status};
 
-use super::requester::Decided;
 use super::{Exchange, Forward, Handoff, target};
 use crate::base::machine::unix_time;
-use crate::cmd::serve::clients::is_trusted;
 use crate::cmd::serve::files::Files;
-use crate::cmd::serve::halt::{Halt, Lane};
+use crate::cmd::serve::halt::Halt;
 use crate::cmd::serve::site::{Proxy, StoreRules};
 use crate::cmd::serve::stats::StoreResult;
 use crate::cmd::serve::store::{
@@ -100,15 +100,18 @@ impl Exchange<'_> {
     /// segments, the upstream gets the path that the site's rules have seen.
     fn without_dots(&mut self, proxy: &Proxy) -> Result<Option<Handoff>, Halt> {
         let segments = self.request.path().split_inclusive(|&byte| byte == b'/');
-        let kept: Vec<_> = segments.filter(|it| *it != b"./").chain([self.request.query()]).collect();
+        let kept: Vec<_> =
+            segments.filter(|it| *it != b"./").chain([self.request.query()]).collect();
         let (target, mut request) = (kept.concat(), *self.request);
         request.target = &target;
         let files = match &mut self.files {
             Files::Cached(cache, now) => Files::Cached(cache, *now),
             Files::Blocking(lane) => Files::Blocking(*lane),
         };
-        let (requester, candidate, response) = (&mut *self.requester, &mut *self.candidate, &mut *self.response);
-        Exchange { request: &request, requester, candidate, response, files, ..*self }.consult_store(proxy)
+        let (requester, candidate, response) =
+            (&mut *self.requester, &mut *self.candidate, &mut *self.response);
+        Exchange { request: &request, requester, candidate, response, files, ..*self }
+            .consult_store(proxy)
     }
 
     /// `None` if the store changed meanwhile.
@@ -228,68 +231,6 @@ impl Exchange<'_> {
         Ok(())
     }
 
-    /// Writes the object's name to `candidate`. `None` if the store must stay out of it.
-    fn read_request(&mut self, rules: &StoreRules) -> Option<(Directives, Credentials)> {
-        let (request, requester, name) = (self.request, &*self.requester, &mut *self.candidate);
-        Store::begin_name(&self.site.name, request.target, name);
-        name.extend_from_slice(if requester.secure { b"https://" } else { b"http://" });
-        name.extend(request.authority.iter().map(u8::to_ascii_lowercase));
-
-        let is_vouched = matches!(requester.decided.as_deref(), Some(Decided::Permitted { fields, .. }) if !fields.is_empty());
-        let is_named = rules.names_user && requester.facts.user.is_some();
-        let mut credentials = match request.has(Known::Authorization) && !self.site.private {
-            _ if is_vouched || is_named || requester.certificate.is_some() => Credentials::Other,
-            true => Credentials::Authorization,
-            false => Credentials::None,
-        };
-        let (mut asked, mut has_control, mut has_pragma) = (Directives::default(), false, false);
-        for line in request.fields {
-            let is = |names: &[&str]| is_among(line.name.as_bytes(), names);
-            if is(&["cache-control"]) {
-                asked.add(line.value);
-                has_control = true;
-            } else if is(&["pragma"]) {
-                has_pragma = line.value.eq_ignore_ascii_case(b"no-cache");
-            } else if is(&[
-                "cookie",
-                "client-cert",
-                "x-api-key",
-                "api-key",
-                "x-auth-token",
-                "private-token",
-                "job-token",
-                "x-jfrog-art-api",
-                "x-nuget-apikey",
-            ]) {
-                credentials = Credentials::Other;
-            } else if is(&[
-                "upgrade",
-                "x-http-method-override",
-                "x-http-method",
-                "x-method-override",
-            ]) {
-                // No upstream is told of a wish for HTTP/2.
-                asked.no_store |= line.value != b"h2c";
-            } else if is(&[
-                "x-forwarded-host",
-                "x-forwarded-proto",
-                "x-forwarded-port",
-                "x-forwarded-prefix",
-                "x-original-url",
-                "x-rewrite-url",
-            ]) && is_trusted(&self.settings.trusted, requester.peer)
-            {
-                name.extend(
-                    [b"\r", line.name.to_ascii_lowercase().as_bytes(), b"=", line.value].concat(),
-                );
-            }
-        }
-        asked.no_cache |= has_pragma && !has_control;
-        let has_body = request.has(Known::TransferEncoding)
-            || request.values(Known::ContentLength).any(|len| field::number(len) != Some(0));
-        (!asked.no_store && !has_body).then_some((asked, credentials))
-    }
-
     fn prepare(&mut self, proxy: &Proxy) -> Result<Option<Box<Forward>>, Halt> {
         Ok(if let Some(Handoff::Forward(forward)) = self.forward(proxy)? {
             Some(forward)
@@ -318,46 +259,6 @@ impl Exchange<'_> {
             splices: self.settings.method != pagepass::Method::ReadWrite,
         };
         source.without_conditions()
-    }
-
-    /// Carries out a PURGE, and returns whether the request was one. It has a secret of its own.
-    pub(super) fn purge(&mut self, proxy: &Proxy) -> Result<bool, Halt> {
-        let (Some(store), Some(rules), "PURGE") =
-            (self.settings.store, &proxy.store, self.request.method_name)
-        else {
-            return Ok(false);
-        };
-        let token = rules.purge_token.as_ref();
-        let token = token
-            .ok_or(Halt::Refuse(Status::FORBIDDEN, "purging is off (set purge-token-file)"))?;
-        let offered =
-            self.request.value(Known::Authorization).and_then(|it| field::after("bearer ", it));
-        if !offered.is_some_and(|offered| token.matches(offered.trim_ascii())) {
-            self.response.field("WWW-Authenticate", "Bearer realm=\"pagepass\"");
-            return Err(Halt::Refuse(Status::UNAUTHORIZED, "send the purge token"));
-        }
-        self.files.need(Lane::Disk)?;
-        let (site, is_prefix) = (&self.site.name, self.request.target.ends_with(b"*"));
-        let text = match self.path.strip_suffix(b"*").filter(|_| is_prefix) {
-            None => format!("purged: {}\n", store.purge(site, self.request.target)),
-            Some(prefix) => match store.purge_prefix(site, prefix) {
-                Ok(true) => "purged the prefix\n".into(),
-                Ok(false) => {
-                    return Err(Halt::Refuse(
-                        Status::SERVICE_UNAVAILABLE,
-                        "too many purges are under way",
-                    ));
-                }
-                Err(_) => {
-                    return Err(Halt::Refuse(
-                        Status::INTERNAL_SERVER_ERROR,
-                        "the purge cannot be written to the disk",
-                    ));
-                }
-            },
-        };
-        self.response.content("text/plain; charset=utf-8", text.into_bytes());
-        Ok(true)
     }
 }
 

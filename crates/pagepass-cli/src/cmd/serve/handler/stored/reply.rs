@@ -73,6 +73,11 @@ impl Exchange<'_> {
         Some(match conditional::selection(request, current, size, date) {
             Selection::Whole => whole,
             Selection::Unsatisfiable => Part::Unsatisfiable,
+            Selection::One { offset, .. }
+                if entry.object().is_some_and(|it| it.is_out_of_reach(offset)) =>
+            {
+                return None;
+            }
             Selection::One { offset, len } => Part::Range(offset..offset + len),
             Selection::Many(ranges) if ranges.iter().any(|it| entry.first_gap(it).is_some()) => {
                 return None;
