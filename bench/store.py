@@ -85,6 +85,7 @@ def trafficserver(port: int, origin: int, store: str) -> list[str]:
     }
     texts = {"http.server_ports": f"{port}:ip-in=127.0.0.1", "admin.user_id": "#-1"}
     texts |= {"local_state_dir": store, "log.logfile_dir": store, "crash_log_helper": "NULL"}
+    texts |= {"body_factory.template_sets_dir": store}
     records = [f"CONFIG proxy.config.{key} INT {value}" for key, value in numbers.items()]
     records += [f"CONFIG proxy.config.{key} STRING {value}" for key, value in texts.items()]
     files = {
