@@ -42,7 +42,7 @@ def nginx_with(name: str, http: str) -> list[str]:
         {"user root;" if os.geteuid() == 0 else ""}
         events {{ worker_connections 4096; }}
         http {{
-            access_log off; keepalive_requests 1000000000; sendfile on; tcp_nopush on;
+            access_log off; keepalive_requests 1000000000; sendfile on;
             {" ".join(f"{kind}_temp_path {WORK}/nginx-{kind};" for kind in kinds)}
             {http}
         }}"""
