@@ -149,17 +149,21 @@ impl<F: AsFd> Growing<F> {
         Ok(())
     }
 
-    /// Writes and publishes what `pipe` holds. After an error the rest is still in it. Blocks.
-    pub fn splice(&self, mut offset: u64, pipe: &mut Pipe) -> io::Result<()> {
-        while !pipe.is_empty() {
-            let (start, flags) = (offset, SpliceFlags::empty());
-            match splice(pipe.reader(), None, &self.file, Some(&mut offset), pipe.len(), flags)? {
-                0 => return Err(io::ErrorKind::WriteZero.into()),
-                len => pipe.drained(len),
+    /// Writes what `pipes` hold, and publishes it with one wake-up. After an error the rest is still
+    /// in them. Blocks.
+    pub fn splice(&self, offset: u64, pipes: &mut [Pipe]) -> io::Result<()> {
+        let (mut end, flags) = (offset, SpliceFlags::empty());
+        let written = pipes.iter_mut().try_for_each(|pipe| {
+            while !pipe.is_empty() {
+                match splice(pipe.reader(), None, &self.file, Some(&mut end), pipe.len(), flags)? {
+                    0 => return Err(io::ErrorKind::WriteZero.into()),
+                    len => pipe.drained(len),
+                }
             }
-            self.publish(start..offset);
-        }
-        Ok(())
+            Ok(())
+        });
+        self.publish(offset..end);
+        written
     }
 }
 

@@ -24,7 +24,7 @@ pub use self::backlog::{BULK, Backlog, FRAMING_READ, Spliced, fill_pipe};
 pub use self::exchange::{Exchange, Head, Upgraded};
 pub use self::job::Job;
 pub use self::pool::{LANE, Pool};
-pub use self::spool::{Load, SpoolSettings, spill, spooled_bytes};
+pub use self::spool::{SpoolSettings, spill, spooled_bytes};
 use crate::base::failure::reason;
 use crate::daemon::reactor::{Reactor, Token};
 use crate::daemon::upstream::{Backend, Dial, Tls, Upstream};

@@ -14,11 +14,13 @@ use super::fetch::{self, Fetch, Source};
 use super::object::{Claim, FIRST_SLICE, Object, Version};
 use crate::base::backoff::Backoff;
 use crate::base::machine::unix_time;
-use crate::cmd::serve::origin::{Fault, Head, Host, Job, Load, spill};
+use crate::cmd::serve::origin::{Exchange, Fault, Head, Host, Job, spill};
 use crate::daemon::reactor::Token;
 
 /// The most that one request by range asks for.
 const LARGEST_SLICE: u64 = 256 << 20;
+/// The most pipes in one job, and as many as a worker keeps. Each job costs several wake-ups.
+const PIPES: usize = 4;
 /// Requests in a row that may bring nothing. With their pauses they span about six seconds.
 const ATTEMPTS: u8 = 7;
 /// How much of its work a kill can cost a fill.
@@ -49,12 +51,18 @@ pub struct Fill {
     checkpoint: Option<Instant>,
 }
 
+/// What one job writes: bytes in memory, or else in pipes.
+struct Batch {
+    bytes: Vec<u8>,
+    pipes: Vec<Pipe>,
+}
+
 struct Written {
     len: u64,
     /// What follows, and was not written.
     refused: io::Result<Vec<u8>>,
-    /// It comes back for the worker's pool.
-    _pipe: Option<Pipe>,
+    /// They come back for the worker's pool.
+    _pipes: Vec<Pipe>,
 }
 
 enum Step {
@@ -159,21 +167,21 @@ impl Fill {
         let (exchange, unwanted) = (&mut fetch.exchange, left.start - coming.start);
         // Only with a stated length can a pipe not hold more than was promised.
         let is_bounded = exchange.remaining().is_some() || self.claim.object.size.is_none();
-        exchange.fill(self.source.splices && is_bounded && !self.is_refused && unwanted == 0, host);
-        let mut load = exchange.backlog().take_front();
-        let len = (load.0.len() + load.1.as_ref().map_or(0, Pipe::len)) as u64;
+        let splices = self.source.splices && is_bounded && !self.is_refused && unwanted == 0;
+        let mut batch = gather(exchange, splices, left.end - left.start, host);
+        let len = batch.len();
         self.store.fetched.fetch_add(len, Relaxed);
         if len > coming.end - coming.start {
             return self.spoil("the origin sent more than it had stated");
         } else if len > 0 {
             coming.start += len;
-            load.0.drain(..unwanted.min(len) as usize);
+            batch.bytes.drain(..unwanted.min(len) as usize);
             if len <= unwanted {
                 host.reactor().again(owner);
             } else {
                 let (store, object, writes) =
                     (self.store, Arc::clone(self.object()), !self.is_refused);
-                let work = move || write(store, &object, left.start, load, writes);
+                let work = move || batch.write(store, &object, left.start, writes);
                 self.job = Some(Job::start(host, owner, work));
             }
             return Step::Wait;
@@ -287,33 +295,45 @@ impl Fill {
     }
 }
 
-/// Blocks.
-fn write(
-    store: &Store,
-    object: &Object,
-    offset: u64,
-    (mut bytes, mut pipe): Load,
-    writes: bool,
-) -> Written {
-    let piped = |pipe: &Option<Pipe>| pipe.as_ref().map_or(0, Pipe::len);
-    let len = (bytes.len() + piped(&pipe)) as u64;
-    if writes && store.charge(object, len) {
-        let written = match &mut pipe {
-            Some(pipe) => object.file.splice(offset, pipe),
-            None => object.file.write(offset, &bytes).map(|()| bytes.clear()),
+/// Reads what has come of a body, until it has `enough`.
+fn gather(exchange: &mut Exchange, splices: bool, enough: u64, host: &mut impl Host) -> Batch {
+    exchange.fill(splices, host);
+    let (bytes, pipe) = exchange.backlog().take_front();
+    let mut batch = Batch { bytes, pipes: pipe.into_iter().collect() };
+    while (1..PIPES).contains(&batch.pipes.len()) && batch.len() < enough {
+        exchange.fill(splices, host);
+        let backlog = exchange.backlog();
+        let Some(pipe) = backlog.ready().is_empty().then(|| backlog.take_front().1).flatten()
+        else {
+            break;
         };
-        // Some file systems take no splice.
-        let written = written.or_else(|error| match &mut pipe {
-            Some(pipe) if error.kind() == io::ErrorKind::InvalidInput => {
-                let offset = offset + len - pipe.len() as u64;
-                spill(pipe, &mut bytes)?;
-                object.file.write(offset, &bytes).map(|()| bytes.clear())
-            }
-            _ => Err(error),
-        });
-        written.unwrap_or_else(|error| store.report("write an object", error));
+        batch.pipes.push(pipe);
     }
-    let len = len - (bytes.len() + piped(&pipe)) as u64;
-    let spilled = pipe.as_mut().map_or(Ok(()), |pipe| spill(pipe, &mut bytes));
-    Written { len, refused: spilled.map(|()| bytes), _pipe: pipe }
+    batch
+}
+
+impl Batch {
+    fn len(&self) -> u64 {
+        (self.bytes.len() + self.pipes.iter().map(Pipe::len).sum::<usize>()) as u64
+    }
+
+    fn spill(&mut self) -> io::Result<()> {
+        self.pipes.iter_mut().try_for_each(|pipe| spill(pipe, &mut self.bytes))
+    }
+
+    /// Blocks.
+    fn write(mut self, store: &Store, object: &Object, offset: u64, writes: bool) -> Written {
+        let len = self.len();
+        if writes && store.charge(object, len) {
+            // Some file systems take no splice. Any other fault shows again in the write.
+            let _ = object.file.splice(offset, &mut self.pipes);
+            let next = offset + len - self.len();
+            match self.spill().and_then(|()| object.file.write(next, &self.bytes)) {
+                Ok(()) => self.bytes.clear(),
+                Err(error) => store.report("write an object", error),
+            }
+        }
+        let len = len - self.len();
+        Written { len, refused: self.spill().map(|()| self.bytes), _pipes: self.pipes }
+    }
 }
