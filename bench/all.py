@@ -24,6 +24,8 @@ RACES = {
     "http2": "http2.py --rounds 5 --seconds 0.15 --workloads 1k 16k 1m 16k-tls 1m-tls",
     "relay": "relay.py --rounds 11 --seconds 0.15 --workloads 1k 64k 1m stream",
     "gateway": "gateway.py --rounds 7 --seconds 0.2 --workloads 1k 64k 1m 1k-h2-tls",
+    "store": "store.py --rounds 7 --seconds 0.2 --workloads 1k 10k-objects 64k 1m"
+    " --caches pagepass nginx",
     "copy": "local_copy.py --rounds 5 --files 30000 --file-systems tmpfs --caches hot"
     " --tools pagepass cp cpz --workloads small overwrite",
     "remote-copy": "remote_copy.py --rounds 1 --mebibytes 1024 --file-system tmpfs"
