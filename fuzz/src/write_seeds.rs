@@ -20,6 +20,7 @@ fn main() -> io::Result<()> {
         ("http2_client", http2_client::seeds()),
         ("caching", caching::seeds()),
         ("record", vec![[&b"ppstore1"[..], &[0; 88]].concat()]),
+        ("link", vec![b"1.read.1772960700.2.ann/inbox/a/b\x17".to_vec()]),
         ("filter", vec![b"+ /a/**/[!b-c]*\nP,! *.o/\n!\nhide a/***\na/b.o".to_vec()]),
         (
             "listing",

@@ -39,7 +39,7 @@ impl Exchange<'_> {
         let is_vouched =
             matches!(decided, Some(Decided::Permitted { fields, .. }) if !fields.is_empty());
         let is_named = rules.names_user && requester.facts.user.is_some();
-        let mut credentials = match request.has(Known::Authorization) && !self.site.private {
+        let mut credentials = match request.has(Known::Authorization) && !self.site.guards_reads() {
             _ if is_vouched || is_named || requester.certificate.is_some() => Credentials::Other,
             true => Credentials::Authorization,
             false => Credentials::None,
