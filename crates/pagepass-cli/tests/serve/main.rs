@@ -19,6 +19,7 @@ mod process;
 mod sharing;
 mod siblings;
 mod sites;
+mod store;
 mod support;
 mod tls;
 mod transfers;

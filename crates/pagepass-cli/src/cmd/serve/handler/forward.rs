@@ -14,6 +14,7 @@ use crate::cmd::serve::halt::Halt;
 use crate::cmd::serve::options::{RequestRule, Variable};
 use crate::cmd::serve::origin::{self, BodyLength, Hold, Origin};
 use crate::cmd::serve::site::{Auth, Proxy, Site, without_sessions};
+use crate::cmd::serve::store::Errand;
 
 /// A body up to this size is taken whole before a backend is chosen, so that a slow form does not
 /// hold a worker of the application.
@@ -37,6 +38,7 @@ pub struct Forward {
     pub path: Vec<u8>,
     /// Kept only if the handler may have to see the request again.
     pub original: Option<Box<(OwnedRequest, Requester)>>,
+    pub errand: Option<Errand>,
 }
 
 impl Exchange<'_> {
@@ -180,6 +182,7 @@ impl Exchange<'_> {
             expects_continue: false,
             path: if self.site.headers.0.is_empty() { Vec::new() } else { self.path.into() },
             original: keeps.then(original),
+            errand: None,
         })
     }
 

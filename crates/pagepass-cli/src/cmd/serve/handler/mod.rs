@@ -14,6 +14,7 @@ mod forward;
 mod listing;
 mod requester;
 mod sibling;
+mod stored;
 mod target;
 
 use std::sync::Arc;
@@ -176,7 +177,7 @@ impl Exchange<'_> {
             return self.reply(reply).map(|()| None);
         }
         let Some(proxy) = &site.proxy else { return self.handle_with_files() };
-        if self.redirect_by_rule() {
+        if self.purge(proxy)? || self.redirect_by_rule() {
             return Ok(None);
         }
         self.authorize_any_reading()?;
@@ -187,7 +188,7 @@ impl Exchange<'_> {
         if site.serves_files && reads && !self.is_hidden() && self.send_if_there()?.is_ok() {
             return Ok(None);
         }
-        self.forward(proxy)
+        self.consult_store(proxy)
     }
 
     /// The question for `forward-auth`, if one is due.

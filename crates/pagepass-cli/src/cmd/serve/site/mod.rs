@@ -6,6 +6,7 @@ mod permissions;
 mod proxy;
 mod rate;
 mod session;
+mod store;
 
 use std::borrow::Cow;
 use std::ops::RangeFrom;
@@ -22,6 +23,7 @@ pub use self::permissions::{Grant, Visitor};
 pub use self::proxy::{Auth, Proxy};
 use self::rate::RateLimit;
 pub use self::session::without_sessions;
+pub use self::store::StoreRules;
 use super::options::mount::{closeness, is_within, prefix_of, url_path};
 use super::options::{AccessRule, FixedReply, HeaderRules, Options, Redirect, Who};
 use super::origin::Origin;
