@@ -17,7 +17,8 @@ use crate::usage::fails;
 /// A consumer that appends to the file `name`.
 pub fn consume(rig: &Rig, name: &str, flags: &[&str]) -> Daemon {
     let output = File::options().append(true).create(true).open(rig.path(name)).unwrap();
-    let consumer = Daemon::start(rig.consumer(rig.socket(), &format!("{name}.state"), flags).stdout(output));
+    let consumer =
+        Daemon::start(rig.consumer(rig.socket(), &format!("{name}.state"), flags).stdout(output));
     consumer.line("reading");
     consumer
 }
@@ -40,9 +41,12 @@ fn every_method_gives_the_same_bytes_across_rotations() {
     }
     assert!(metric(&collector, "collect_sent_bytes_total{method=\"sendfile\"}") > log.len() as u64);
     let file = File::create(rig.path("read")).unwrap();
-    let consumer = Daemon::start(rig.consumer(address, "", &["--plain", "--metrics", "0"]).stdout(file));
+    let consumer =
+        Daemon::start(rig.consumer(address, "", &["--plain", "--metrics", "0"]).stdout(file));
     await_same(&log, || fs::read(rig.path("read")).unwrap());
-    eventually("it has spliced", || metric(&consumer, "tail_received_bytes_total{method=\"splice\"}") > 0);
+    eventually("it has spliced", || {
+        metric(&consumer, "tail_received_bytes_total{method=\"splice\"}") > 0
+    });
 }
 
 #[test]
@@ -105,7 +109,11 @@ fn each_token_does_only_its_own_job() {
     };
     let collector = rig.collect_on_socket(&[]);
     fails(&mut with("token", &["tail", "./socket"]), 1, "wrong token");
-    fails(&mut with("read-token", &["follow", "a", "--state", "s", "--to", "./socket"]), 1, "wrong token");
+    fails(
+        &mut with("read-token", &["follow", "a", "--state", "s", "--to", "./socket"]),
+        1,
+        "wrong token",
+    );
     fails(&mut with("token", &["collect", "o", "--read-token-file", "token"]), 2, "the same token");
     fails(&mut with("read-token", &["tail", "./socket", "[a"]), 2, "is not a pattern");
     fails(&mut with("read-token", &["tail", "./socket", "--since", "noon"]), 2, "is not a time");
@@ -159,10 +167,12 @@ fn a_connection_that_breaks_inside_a_spliced_frame_splits_no_line() {
 
 #[test]
 fn kills_of_every_party_lose_no_line() {
-    let (rig, mut rng, flags) = (Rig::new(), fastrand::Rng::with_seed(20), ["--rotate-size", "100K"]);
+    let (rig, mut rng, flags) =
+        (Rig::new(), fastrand::Rng::with_seed(20), ["--rotate-size", "100K"]);
     let mut collector = rig.collect_on_socket(&flags);
     let mut follower = rig.follow("app.log", rig.socket(), &[]);
-    let (_steady, mut killed) = (consume(&rig, "steady", &[]), consume(&rig, "killed", &["--format", "json"]));
+    let (_steady, mut killed) =
+        (consume(&rig, "steady", &[]), consume(&rig, "killed", &["--format", "json"]));
     for round in 0..18 {
         rig.append("app.log", &lines(round * 1000..(round + 1) * 1000));
         sleep(Duration::from_millis(rng.u64(..60)));
@@ -175,7 +185,12 @@ fn kills_of_every_party_lose_no_line() {
         } else {
             drop(killed);
             // A kill can cut a write short.
-            File::options().append(true).open(rig.path("killed")).unwrap().write_all(b"\n").unwrap();
+            File::options()
+                .append(true)
+                .open(rig.path("killed"))
+                .unwrap()
+                .write_all(b"\n")
+                .unwrap();
             killed = consume(&rig, "killed", &["--format", "json"]);
         }
     }
@@ -183,8 +198,10 @@ fn kills_of_every_party_lose_no_line() {
     let text = || fs::read_to_string(rig.path("killed")).unwrap();
     eventually("the last line arrives", || text().contains("line 17999 of the log\"}"));
     let (text, mut seen) = (text(), BTreeSet::new());
-    let messages = text.lines().filter_map(|line| line.split_once("\"message\":\"")?.1.strip_suffix("\"}"));
-    let firsts: String = messages.filter(|it| seen.insert(*it)).map(|it| format!("{it}\n")).collect();
+    let messages =
+        text.lines().filter_map(|line| line.split_once("\"message\":\"")?.1.strip_suffix("\"}"));
+    let firsts: String =
+        messages.filter(|it| seen.insert(*it)).map(|it| format!("{it}\n")).collect();
     assert_same(firsts.as_bytes(), &lines(0..18_000));
 }
 

@@ -21,7 +21,9 @@ fn outputs(log: &[u8], flags: &[&str]) -> [String; 2] {
     let once = ["--once", "--host", "web", "--record-wait", "1ms"];
     let followed = run(rig.follower("app.log", flags).args(once));
     [followed, rig.read("", flags)].map(|output| {
-        String::from_utf8(output.stdout).unwrap().replace(rig.log("app.log").to_str().unwrap(), "/FILE")
+        String::from_utf8(output.stdout)
+            .unwrap()
+            .replace(rig.log("app.log").to_str().unwrap(), "/FILE")
     })
 }
 
@@ -47,19 +49,24 @@ fn any_bytes_stay_text_in_json_and_on_a_terminal() {
 
 #[test]
 fn the_lines_that_a_runtime_split_are_joined() {
-    let parts = [("stdout", "one "), ("stderr", "oops\n"), ("stdout", "line\n"), ("stdout", " at x\n")];
+    let parts =
+        [("stdout", "one "), ("stderr", "oops\n"), ("stdout", "line\n"), ("stdout", " at x\n")];
     let kubelet = parts.map(|(stream, text)| match text.strip_suffix('\n') {
         Some(text) => format!("{TIME} {stream} F {text}\n"),
         None => format!("{TIME} {stream} P {text}\n"),
     });
-    let docker = parts.map(|(stream, log)| format!("{}\n", json!({"log": log, "stream": stream, "time": TIME})));
-    let record = |stream, message| {
-        json!({"time": TIME, "host": "web", "file": "/FILE", "stream": stream, "message": message})
-    };
+    let docker = parts
+        .map(|(stream, log)| format!("{}\n", json!({"log": log, "stream": stream, "time": TIME})));
+    let record = |stream, message| json!({"time": TIME, "host": "web", "file": "/FILE", "stream": stream, "message": message});
     for (runtime, log) in [("kubelet", kubelet), ("docker", docker)] {
         let log = log.concat() + "not wrapped\n";
-        for text in outputs(log.as_bytes(), &["--parse", runtime, "--multiline", "--format", "json"]) {
-            assert_eq!(objects(&text)[..2], [record("stderr", "oops"), record("stdout", "one line\n at x")]);
+        for text in
+            outputs(log.as_bytes(), &["--parse", runtime, "--multiline", "--format", "json"])
+        {
+            assert_eq!(
+                objects(&text)[..2],
+                [record("stderr", "oops"), record("stdout", "one line\n at x")]
+            );
             assert_eq!(messages(&text)[2..], ["not wrapped"]);
         }
     }
@@ -68,7 +75,8 @@ fn the_lines_that_a_runtime_split_are_joined() {
 #[test]
 fn syslog_has_the_header_and_the_framings_of_its_rfcs() {
     let log = format!("{TIME} stderr F a\n{TIME} stderr F  b\n");
-    let flags = ["--format", "syslog", "--parse", "cri", "--multiline", "--syslog-facility", "LOCAL0"];
+    let flags =
+        ["--format", "syslog", "--parse", "cri", "--multiline", "--syslog-facility", "LOCAL0"];
     let header = r#"<131>1 2026-03-01T09:05:00.123456Z web app.log - - [log@32473 file="/FILE" stream="stderr"]"#;
     for text in outputs(log.as_bytes(), &flags) {
         assert_eq!(text, format!("{header} a#012 b\n"));
@@ -128,5 +136,9 @@ fn each_mistake_is_named() {
     fails(&mut rig.shipper("a", rig.socket(), &["--multiline"]), 2, "give these flags to tail");
     let _collector = rig.collect_on_socket(&[]);
     rig.append("a", b"line\n");
-    fails(&mut rig.shipper("a", rig.socket(), &["--format", "json", "--once"]), 1, "the peer is pagepass");
+    fails(
+        &mut rig.shipper("a", rig.socket(), &["--format", "json", "--once"]),
+        1,
+        "the peer is pagepass",
+    );
 }

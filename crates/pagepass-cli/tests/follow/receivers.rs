@@ -13,7 +13,9 @@ use crate::usage::fails;
 
 fn access_log(numbers: std::ops::Range<u32>) -> String {
     let line = |number| {
-        format!("192.0.2.1 - - [01/Mar/2026:09:05:00 +0000] \"GET /{number} HTTP/1.1\" 200 5 \"-\" \"curl\"\n")
+        format!(
+            "192.0.2.1 - - [01/Mar/2026:09:05:00 +0000] \"GET /{number} HTTP/1.1\" 200 5 \"-\" \"curl\"\n"
+        )
     };
     numbers.map(line).collect()
 }
@@ -44,7 +46,10 @@ fn rsyslog(rig: &Rig, port: u16, load: &str) -> Daemon {
         action(type="omfile" file="{folder}/own")"#
     );
     fs::write(rig.path("rsyslog.conf"), config).unwrap();
-    listening(Command::new("rsyslogd").args(["-n", "-iNONE", "-f"]).arg(rig.path("rsyslog.conf")), port)
+    listening(
+        Command::new("rsyslogd").args(["-n", "-iNONE", "-f"]).arg(rig.path("rsyslog.conf")),
+        port,
+    )
 }
 
 fn received(rig: &Rig) -> Vec<u8> {
@@ -58,7 +63,8 @@ fn rsyslog_gets_every_line_intact_from_follow() {
     let _rsyslog = rsyslog(&rig, port, r#"module(load="imtcp")"#);
     let long = "é<1>".repeat(5000);
     rig.append("app.log", format!("{}trace\n at a\n{long}\n", access_log(0..3000)).as_bytes());
-    let flags = ["--format", "syslog", "--multiline", "--record-wait", "1ms", "--once", "--host", "web"];
+    let flags =
+        ["--format", "syslog", "--multiline", "--record-wait", "1ms", "--once", "--host", "web"];
     run(rig.follower("app.log", &flags).args(["--to", &port.to_string()]));
     let start = access_log(0..3000) + "trace#012 at a\n";
     eventually("all arrives", || received(&rig).len() >= start.len() + long.len() + 4);
@@ -79,7 +85,8 @@ fn rsyslog_gets_them_from_tail_under_tls_across_its_own_death() {
         );
         run(Command::new("openssl").args(make.split(' ')).current_dir(rig.path("")));
     }
-    let [cert, key, other] = ["own.pem", "own.key", "other.pem"].map(|it| rig.path(it).display().to_string());
+    let [cert, key, other] =
+        ["own.pem", "own.key", "other.pem"].map(|it| rig.path(it).display().to_string());
     let load = format!(
         r#"global(DefaultNetstreamDriver="gtls" DefaultNetstreamDriverCAFile="{cert}"
             DefaultNetstreamDriverCertFile="{cert}" DefaultNetstreamDriverKeyFile="{key}")
@@ -118,10 +125,16 @@ fn fluent_bit_takes_json_and_syslog() {
             "-f 0.1 -R parsers -i {input} -p listen=127.0.0.1 -p port={port} \
              -o file -p file=received -p format=plain"
         );
-        let _receiver = listening(Command::new("fluent-bit").args(words.split(' ')).current_dir(rig.path("")), port);
+        let _receiver = listening(
+            Command::new("fluent-bit").args(words.split(' ')).current_dir(rig.path("")),
+            port,
+        );
         rig.append("app.log", log.as_bytes());
-        run(&mut rig.follower("app.log", &["--format", format, "--once", "--to", &port.to_string()]));
-        eventually("all arrives", || received(&rig).iter().filter(|&&byte| byte == b'\n').count() >= 3000);
+        run(&mut rig
+            .follower("app.log", &["--format", format, "--once", "--to", &port.to_string()]));
+        eventually("all arrives", || {
+            received(&rig).iter().filter(|&&byte| byte == b'\n').count() >= 3000
+        });
         assert!(messages(&String::from_utf8(received(&rig)).unwrap()).iter().eq(log.lines()));
     }
 }
