@@ -31,6 +31,9 @@ spec:
             - /var/lib/pagepass/logs
             - --listen=:7514
             - --token-file=/run/pagepass/token
+            - --read-token-file=/run/pagepass/read-token
+            # Below the size of the volume. The oldest logs go first.
+            - --keep-size=90G
             - --require-tls
             - --metrics=:9100
           ports:

@@ -81,6 +81,10 @@ spec:
           secret:
             secretName: pagepass-token
             defaultMode: 0440
+            # Not the token that reads the logs of every node.
+            items:
+              - key: token
+                path: token
         - name: pods
           hostPath:
             path: /var/log/pods

@@ -11,13 +11,14 @@ use std::process::Command;
 use pagepass_testkit::{is_root, need, run, skip};
 
 const PAGEPASS: &str = env!("CARGO_BIN_EXE_pagepass");
-const COMMANDS: [&str; 10] = [
+const COMMANDS: [&str; 11] = [
     "serve",
     "relay",
     "copy",
     "pipe",
     "follow",
     "collect",
+    "tail",
     "doctor",
     "bench",
     "completions",

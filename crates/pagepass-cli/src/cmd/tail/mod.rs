@@ -11,6 +11,8 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use rustix::event::PollFlags;
+
 pub use self::args::Args;
 use self::args::Plan;
 use self::output::Output;
@@ -122,7 +124,7 @@ fn attempt<'a>(
     let (lost, result) = match result {
         Ok(()) => (None, finish(&mut output, shared)),
         Err(Fault::Collector(error)) => {
-            (Some(error), output.outlet.tend(rustix::event::PollFlags::empty()))
+            (Some(error), output.outlet.tend(PollFlags::empty()))
         }
         Err(Fault::Receiver(error)) => (None, Err(error)),
     };

@@ -106,6 +106,15 @@ impl<'a> Output<'a> {
         Ok(())
     }
 
+    /// While the collector was away, no log was known to be quiet.
+    pub fn wait_afresh(&mut self) {
+        let due = Instant::now() + self.renderer.patience;
+        for (_, name) in std::mem::take(&mut self.due) {
+            self.log(&name).due = Some(due);
+            self.due.insert((due, name));
+        }
+    }
+
     /// When the next record counts as finished.
     pub fn deadline(&self) -> Option<Instant> {
         self.due.first().map(|(due, _)| *due)

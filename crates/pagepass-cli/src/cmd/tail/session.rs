@@ -74,6 +74,7 @@ impl<'a, 'b> Session<'a, 'b> {
         let (size, globs) = (if splices { MAX_DATA } else { COPIED }, plan.globs.clone());
         Subscription { start, is_once: plan.is_once, size, globs, places }
             .send(&mut connection.writer)?;
+        output.wait_afresh();
         let (names, begun) = (HashMap::new(), is_first.then(Vec::new));
         Ok(Self { plan, shared, output, connection, splices, names, begun })
     }
