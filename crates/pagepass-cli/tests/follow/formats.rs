@@ -1,6 +1,8 @@
 //! The outputs that `follow` and `tail` share.
 
 use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::net::TcpListener;
 
 use pagepass_testkit::{Daemon, eventually, run};
 use serde_json::{Value, json};
@@ -126,6 +128,20 @@ fn a_record_waits_for_its_end_across_a_restart_but_not_for_ever() {
         eventually("the second record arrives", || read().matches('\n').count() == 2);
         assert_eq!(messages(&read()), ["first", "second\n at a\nCaused by: b"]);
     }
+}
+
+#[test]
+fn lines_that_a_tls_server_turns_down_are_not_delivered() {
+    let (rig, listener) = (Rig::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let flags = ["--format", "json", "--once", "--to", &listener.local_addr().unwrap().to_string()];
+    std::thread::spawn(move || {
+        let mut socket = listener.accept().unwrap().0;
+        assert!(socket.read(&mut [0; 4096]).unwrap() > 0);
+        socket.write_all(&[21, 3, 3, 0, 2, 2, 10]).unwrap();
+    });
+    rig.append("a", b"line\n");
+    fails(&mut rig.follower("a", &flags), 1, "give --tls");
+    assert_eq!(run(&mut rig.follower("a", &["--once"])).stdout, b"line\n");
 }
 
 #[test]

@@ -123,9 +123,7 @@ fn attempt<'a>(
     });
     let (lost, result) = match result {
         Ok(()) => (None, finish(&mut output, shared)),
-        Err(Fault::Collector(error)) => {
-            (Some(error), output.outlet.tend(PollFlags::empty()))
-        }
+        Err(Fault::Collector(error)) => (Some(error), output.outlet.tend(PollFlags::empty())),
         Err(Fault::Receiver(error)) => (None, Err(error)),
     };
     shared.places().deliver(output.outlet.delivered());

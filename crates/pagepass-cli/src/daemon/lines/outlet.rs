@@ -27,6 +27,8 @@ const ASK_EVERY: Duration = Duration::from_millis(50);
 const PIPE_WAIT: Duration = Duration::from_secs(30);
 /// How long a new peer gets to refuse the first lines. Its kernel acknowledges them either way.
 const PROBATION: Duration = Duration::from_secs(1);
+/// How a TLS server starts its answer to bytes that are not TLS.
+const TLS_ALERT: &[u8] = &[21, 3];
 
 pub fn dial(endpoint: &Endpoint) -> io::Result<Channel> {
     let channel = Channel::dial(endpoint, CONNECT_TIMEOUT)?;
@@ -231,6 +233,8 @@ impl<R> Outlet<R> {
         if self.peer != Peer::Takes && answer[..len].starts_with(MAGIC) {
             self.peer = Peer::IsPagepass;
             return Err(Errno::PROTO.into());
+        } else if self.peer != Peer::Takes && answer[..len].starts_with(TLS_ALERT) {
+            return Err(io::Error::other("the receiver takes only TLS (give --tls)"));
         } else if self.peer != Peer::IsPagepass {
             self.peer = Peer::Takes;
         }
