@@ -105,9 +105,9 @@ impl Copier {
     /// Says why no cheaper method ran, if the guard lent nothing.
     fn explain_copying(&self, copied: &mut Copied) {
         if copied.bytes() > 0 && copied.bytes() == copied.bytes_by(Method::ReadWrite) {
+            let why = if cfg!(zero_copy) { Reason::MayChange } else { Reason::NotLinux };
             for method in 0..Method::ReadWrite as usize {
-                copied.skipped[method]
-                    .get_or_insert(self.ruled_out[method].unwrap_or(Reason::MayChange));
+                copied.skipped[method].get_or_insert(self.ruled_out[method].unwrap_or(why));
             }
         }
     }
