@@ -36,6 +36,7 @@ RACES = {
     "pipe": "pipe.py --rounds 3 --mebibytes 512 --workloads file pipe",
     "follow": "follow.py --rounds 3 --mib 128 --workloads backlog"
     " --contestants 'tail into socat' 'collect, TLS'",
+    "logs": "logs.py --rounds 3 --mib 256",
 }
 PEERS = {
     "nginx -v": (1, 31),

@@ -130,10 +130,8 @@ def main() -> None:
     parser = rig.arguments(__doc__, ["consumer", *FLUENT_OUTPUTS])
     parser.add_argument("--mib", type=int, default=512, help="the backlog; an eighth is shipped")
     options = parser.parse_args()
+    rig.level_network()
     pagepass = rig.pagepass(options.pagepass)
-    peers = [FLUENT_BIT] if shutil.which("fluent-bit") else []
-    if not peers:
-        print("Fluent Bit is left out, because fluent-bit is not on PATH", file=sys.stderr)
     shutil.rmtree(WORK, ignore_errors=True)
     WORK.mkdir()
     os.sched_setaffinity(0, {int(rig.CLIENT_CORE)})
@@ -147,10 +145,13 @@ def main() -> None:
                     )
                 rig.report(workload, medians, "sender s/GB", [SERVE])
                 continue
+            if not shutil.which("fluent-bit"):
+                print(f"{workload}: skipped, because fluent-bit is not on PATH", file=sys.stderr)
+                continue
             names = ["json", "syslog"] if workload == "json" else ["raw", "raw, append-only"]
             shipping = Shipping(pagepass, follow.backlog(options.mib << 17), workload)
-            medians = rig.race([*names, *peers], options.rounds, shipping.measure)
-            rig.report(workload, medians, "sender s/GB", peers)
+            medians = rig.race([*names, FLUENT_BIT], options.rounds, shipping.measure)
+            rig.report(workload, medians, "sender s/GB", [FLUENT_BIT])
     finally:
         shutil.rmtree(WORK)
 

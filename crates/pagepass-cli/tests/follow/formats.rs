@@ -89,6 +89,19 @@ fn syslog_has_the_header_and_the_framings_of_its_rfcs() {
 }
 
 #[test]
+fn a_long_record_is_split_into_objects_of_the_size_and_between_characters() {
+    let line = ["é\"x\u{1}🙂".repeat(2000), "x".repeat(5000)].concat();
+    for text in
+        outputs(format!("{line}\n").as_bytes(), &["--format", "json", "--message-size", "2K"])
+    {
+        assert!(text.lines().all(|object| object.len() < 2048));
+        assert_eq!(messages(&text).concat(), line);
+        let whole = objects(&text).iter().position(|it| it["partial"] != true);
+        assert_eq!(whole, Some(text.lines().count() - 1));
+    }
+}
+
+#[test]
 fn records_stay_whole_across_chunks_and_frames() {
     let record = |number: usize| {
         let depth = if number == 700 { 40_000 } else { number % 40 };

@@ -119,7 +119,8 @@ fn fluent_bit_takes_json_and_syslog() {
     let parser = "[PARSER]\n  Name syslog-rfc5424\n  Format regex\n  \
         Regex ^<\\d+>1 \\S+ (?<host>\\S+) \\S+ - - \\[.*?\\] (?<message>.+)$\n";
     for (format, input) in [("json", "tcp"), ("syslog", "syslog -p mode=tcp")] {
-        let (rig, port, log) = (Rig::new(), free_port(), access_log(0..3000));
+        let (rig, port, log) =
+            (Rig::new(), free_port(), "x".repeat(40_000) + "\n" + &access_log(0..3000));
         fs::write(rig.path("parsers"), parser).unwrap();
         let words = format!(
             "-f 0.1 -R parsers -i {input} -p listen=127.0.0.1 -p port={port} \
@@ -132,9 +133,10 @@ fn fluent_bit_takes_json_and_syslog() {
         rig.append("app.log", log.as_bytes());
         run(&mut rig
             .follower("app.log", &["--format", format, "--once", "--to", &port.to_string()]));
-        eventually("all arrives", || {
-            received(&rig).iter().filter(|&&byte| byte == b'\n').count() >= 3000
-        });
-        assert!(messages(&String::from_utf8(received(&rig)).unwrap()).iter().eq(log.lines()));
+        let text = || String::from_utf8(received(&rig)).unwrap();
+        eventually("all arrives", || text().contains("GET /2999 ") && text().ends_with('\n'));
+        let messages = messages(&text());
+        let (long, rest) = messages.split_at(messages.len() - 3000);
+        assert!([long.concat()].iter().chain(rest).eq(log.lines()));
     }
 }

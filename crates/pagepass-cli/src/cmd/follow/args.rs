@@ -118,7 +118,7 @@ impl Args {
     pub fn receiver(&self) -> Result<Receiver, Failure> {
         let machine = rustix::system::uname();
         let host = self.host.as_ref().map_or(machine.nodename().to_bytes(), String::as_bytes);
-        let (renderer, method) = (self.output.renderer(Format::Raw)?, self.method);
+        let (renderer, method) = (self.output.renderer(&self.to, Format::Raw)?, self.method);
         let endpoint = match &self.to {
             Target::Stdout if self.token_file.is_some() => {
                 return Err(Failure::usage("--token-file is for a collector (name it with --to)"));

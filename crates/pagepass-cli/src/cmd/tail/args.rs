@@ -113,11 +113,9 @@ impl Args {
             start,
             is_once: self.once,
             destination: self.output.destination(&self.to)?,
-            renderer: self.output.renderer(if is_watched {
-                Format::Prefix
-            } else {
-                Format::Raw
-            })?,
+            renderer: self
+                .output
+                .renderer(&self.to, if is_watched { Format::Prefix } else { Format::Raw })?,
         })
     }
 }

@@ -16,6 +16,11 @@ use crate::base::failure::Failure;
 use crate::base::units::{Size, Time};
 use crate::net::Endpoint;
 
+/// rsyslog takes 8,096 bytes by default.
+const SYSLOG_SIZE: usize = 8000;
+/// Fluent Bit takes 32 KiB by default, and drops the connection, with all that is in it, at more.
+const JSON_SIZE: usize = 32_000;
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Output for other programs")]
 pub struct OutputArgs {
@@ -41,9 +46,10 @@ pub struct OutputArgs {
     /// How syslog messages are told apart [default: newline, but counted under TLS]
     #[arg(long, value_name = "FRAMING", ignore_case = true)]
     syslog_framing: Option<Framing>,
-    /// Split a record into syslog messages of at most this size
-    #[arg(long, value_name = "SIZE", default_value = "8000")]
-    syslog_size: Size,
+    /// Split a record into messages of at most this size [default: 8000 for syslog, and 32000 for
+    /// JSON to a socket]
+    #[arg(long, value_name = "SIZE")]
+    message_size: Option<Size>,
     /// Send the records under TLS, and check the receiver's certificate
     #[arg(long)]
     tls: bool,
@@ -92,10 +98,17 @@ impl OutputArgs {
         self.tls || self.cacert.is_some() || self.cert.is_some()
     }
 
-    pub fn renderer(&self, default: Format) -> Result<Renderer, Failure> {
-        if self.syslog_size.0 < LEAST_SIZE {
-            return Err(Failure::usage("--syslog-size must be at least 2048"));
-        }
+    pub fn renderer(&self, to: &Target, default: Format) -> Result<Renderer, Failure> {
+        let format = self.format.unwrap_or(default);
+        let size = match (self.message_size, format, to) {
+            (Some(Size(..LEAST_SIZE)), ..) => {
+                return Err(Failure::usage("--message-size must be at least 2048"));
+            }
+            (Some(Size(size)), ..) => size.try_into().unwrap_or(usize::MAX),
+            (_, Format::Syslog, _) => SYSLOG_SIZE,
+            (_, _, Target::Socket(_)) => JSON_SIZE,
+            (_, _, Target::Stdout) => usize::MAX,
+        };
         let start = match &self.record_start {
             Some(pattern) => Start::Matching(regex(pattern)?),
             None if self.multiline => Start::Unindented,
@@ -107,11 +120,11 @@ impl OutputArgs {
         let framing = if self.wants_tls() { Framing::Counted } else { Framing::Newline };
         Ok(Renderer {
             grammar: Grammar { wrapping: self.parse, start },
-            format: self.format.unwrap_or(default),
+            format,
+            size,
             syslog: Syslog {
                 facility: facility.expect("the parser took only these") as u8,
                 framing: self.syslog_framing.unwrap_or(framing),
-                size: self.syslog_size.0.try_into().unwrap_or(usize::MAX),
             },
             patience: self.record_wait.0,
         })

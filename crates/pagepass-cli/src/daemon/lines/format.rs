@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::records::{Grammar, Record};
-use super::syslog::Syslog;
+use super::syslog::{Syslog, cut};
 use crate::base::failure::printable;
 use crate::base::json;
 use crate::daemon::log::Clock;
@@ -34,6 +34,8 @@ pub struct Renderer {
     pub(super) grammar: Grammar,
     pub(super) format: Format,
     pub(super) syslog: Syslog,
+    /// The most bytes in a syslog message or a line of JSON.
+    pub(super) size: usize,
     /// How long a log must be quiet before its last record counts as finished.
     pub patience: Duration,
 }
@@ -58,8 +60,8 @@ impl Renderer {
                     out.push(b'\n');
                 }
                 Format::Prefix => write_prefixed(&label, record, out),
-                Format::Json => write_json(&label, time, record, out),
-                Format::Syslog => self.syslog.write(&label, time, record, out),
+                Format::Json => write_json(&label, time, record, self.size, out),
+                Format::Syslog => self.syslog.write(&label, time, record, self.size, out),
             }
         })
     }
@@ -83,17 +85,35 @@ impl Renderer {
     }
 }
 
-fn write_json(label: &[u8], time: &str, record: &Record, out: &mut Vec<u8>) {
-    out.extend_from_slice(br#"{"time":""#);
-    out.extend_from_slice(time.as_bytes());
-    out.extend_from_slice(label);
-    if !record.stream.is_empty() {
-        out.extend_from_slice(br#"","stream":""#);
-        out.extend_from_slice(record.stream.as_bytes());
+/// A record that does not fit in `size` becomes several objects, all but the last marked partial.
+fn write_json(label: &[u8], time: &str, record: &Record, size: usize, out: &mut Vec<u8>) {
+    const PARTIAL: &[u8] = b"\",\"partial\":true}\n";
+    let mut text = &*record.text;
+    loop {
+        let start = out.len();
+        out.extend_from_slice(br#"{"time":""#);
+        out.extend_from_slice(time.as_bytes());
+        out.extend_from_slice(label);
+        if !record.stream.is_empty() {
+            out.extend_from_slice(br#"","stream":""#);
+            out.extend_from_slice(record.stream.as_bytes());
+        }
+        out.extend_from_slice(br#"","message":""#);
+        // However long the path is, some text goes with it.
+        let room = size.saturating_sub(out.len() - start + PARTIAL.len()).max(256);
+        let (start, mut len) = (out.len(), cut(text, room));
+        json::escape(out, &text[..len]);
+        while out.len() - start > room {
+            len = cut(text, len * room / (out.len() - start));
+            out.truncate(start);
+            json::escape(out, &text[..len]);
+        }
+        text = &text[len..];
+        if text.is_empty() {
+            return out.extend_from_slice(b"\"}\n");
+        }
+        out.extend_from_slice(PARTIAL);
     }
-    out.extend_from_slice(br#"","message":""#);
-    json::escape(out, &record.text);
-    out.extend_from_slice(b"\"}\n");
 }
 
 /// Of the control characters, only tabs get through: the others could drive the terminal.

@@ -27,9 +27,6 @@ pub enum Framing {
 pub struct Syslog {
     pub facility: u8,
     pub framing: Framing,
-    /// The most bytes in a message. A receiver would cut a longer one, or take its rest for a
-    /// message with a header of its own.
-    pub size: usize,
 }
 
 impl Syslog {
@@ -52,8 +49,9 @@ impl Syslog {
         (label + "\"").into_bytes()
     }
 
-    /// Appends a record as one message, or as several if it is too long.
-    pub fn write(self, label: &[u8], time: &str, record: &Record, out: &mut Vec<u8>) {
+    /// Appends a record as messages of at most `size` bytes. A receiver would cut a longer one, or
+    /// take its rest for a message with a header of its own.
+    pub fn write(self, label: &[u8], time: &str, record: &Record, size: usize, out: &mut Vec<u8>) {
         let escaped;
         let mut text = &*record.text;
         if self.framing == Framing::Newline && memchr::memchr2(b'\n', 0, text).is_some() {
@@ -71,7 +69,7 @@ impl Syslog {
         let header_len: usize = start.iter().chain(&end).map(|part| part.len()).sum();
         loop {
             let piece;
-            (piece, text) = text.split_at(cut(text, self.size - header_len));
+            (piece, text) = text.split_at(cut(text, size - header_len));
             if self.framing == Framing::Counted {
                 let _ = write!(out, "{} ", header_len + piece.len());
             }
@@ -86,16 +84,19 @@ impl Syslog {
 
 /// The bytes that end a message for some receiver, as rsyslog itself writes them.
 fn escape(text: &[u8]) -> Vec<u8> {
-    let spell = |byte| match byte {
-        &b'\n' => b"#012",
-        &0 => b"#000",
-        _ => std::slice::from_ref(byte),
-    };
-    text.iter().flat_map(spell).copied().collect()
+    let mut escaped = Vec::with_capacity(text.len());
+    for &byte in text {
+        match byte {
+            b'\n' => escaped.extend(b"#012"),
+            0 => escaped.extend(b"#000"),
+            _ => escaped.push(byte),
+        }
+    }
+    escaped
 }
 
 /// Where the first piece of `text` ends: within `room`, and not inside a character.
-fn cut(text: &[u8], room: usize) -> usize {
+pub fn cut(text: &[u8], room: usize) -> usize {
     if text.len() <= room {
         return text.len();
     }
