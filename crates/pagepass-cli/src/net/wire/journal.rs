@@ -227,14 +227,16 @@ mod tests {
     }
 
     #[test]
-    fn damage_another_version_and_a_second_user_are_refused() {
+    fn damage_a_newer_version_and_a_second_user_are_refused() {
         let directory = tempfile::tempdir().unwrap();
         let refusal = |version| Journal::open(directory.path(), "test", version).unwrap_err();
         let (mut bytes, first) = two_commits(directory.path());
-        assert!(refusal(2).to_string().contains("another version"));
-        let held = Journal::open(directory.path(), "test", 1).unwrap();
+        let mut newer = Journal::open(directory.path(), "test", 2).unwrap();
         assert!(refusal(1).to_string().contains("in use"));
-        drop(held);
+        newer.commit(&[(b"z".to_vec(), b"3".to_vec())]).unwrap();
+        drop(newer);
+        assert!(refusal(1).to_string().contains("another version"));
+        assert_eq!(Journal::open(directory.path(), "test", 2).unwrap().get(b"a"), Some(&b"2"[..]));
         bytes[first - 1] ^= 1;
         fs::write(directory.path().join("test.journal"), bytes).unwrap();
         assert!(refusal(1).to_string().contains("damaged"));
