@@ -32,7 +32,6 @@ spec:
             - --listen=:7514
             - --token-file=/run/pagepass/token
             - --read-token-file=/run/pagepass/read-token
-            # Below the size of the volume. The oldest logs go first.
             - --keep-size=90G
             - --require-tls
             - --metrics=:9100
@@ -87,6 +86,7 @@ spec:
         accessModes: [ReadWriteOnce]
         resources:
           requests:
+            # Keep --keep-size below this.
             storage: 100Gi
 ---
 apiVersion: v1
