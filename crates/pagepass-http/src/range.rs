@@ -58,17 +58,45 @@ pub fn select(value: &[u8], size: u64) -> Selection<'_> {
     }
 }
 
-/// `None` if malformed; empty if outside.
-fn resolve(member: &[u8], size: u64) -> Option<Range<u64>> {
+/// The last position that RFC 8673 recommends for "whatever comes": 2^53 - 1.
+pub const VERY_LARGE: u64 = (1 << 53) - 1;
+
+/// One range as it was asked for, for a representation whose size is not known yet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Single {
+    /// `FIRST-`.
+    From(u64),
+    /// `FIRST-LAST`, in order.
+    Closed(u64, u64),
+    /// `-LENGTH`.
+    Suffix(u64),
+}
+
+/// Reads a `Range` value. `None` unless it is exactly one range of bytes.
+pub fn single(value: &[u8]) -> Option<Single> {
+    let mut members = field::members(field::after("bytes=", value)?);
+    members.next().filter(|_| members.next().is_none()).and_then(parse)
+}
+
+fn parse(member: &[u8]) -> Option<Single> {
     let dash = memchr::memchr(b'-', member)?;
     match (&member[..dash], &member[dash + 1..]) {
-        (b"", suffix) => Some(size.saturating_sub(number(suffix)?)..size),
-        (first, b"") => Some(number(first)?..size),
+        (b"", suffix) => number(suffix).map(Single::Suffix),
+        (first, b"") => number(first).map(Single::From),
         (first, last) => {
             let (first, last) = (number(first)?, number(last)?);
-            (first <= last).then(|| first..last.saturating_add(1).min(size))
+            (first <= last).then_some(Single::Closed(first, last))
         }
     }
+}
+
+/// `None` if malformed; empty if outside.
+fn resolve(member: &[u8], size: u64) -> Option<Range<u64>> {
+    Some(match parse(member)? {
+        Single::Suffix(len) => size.saturating_sub(len)..size,
+        Single::From(first) => first..size,
+        Single::Closed(first, last) => first..last.saturating_add(1).min(size),
+    })
 }
 
 impl Ranges<'_> {

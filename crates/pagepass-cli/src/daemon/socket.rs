@@ -77,14 +77,9 @@ impl Socket {
         Some(original).filter(is_other)
     }
 
-    /// Failure leaves a socket that works, so it is ignored.
     pub fn keep_alive(&self, idle: Duration) {
         if self.is_tcp {
-            let _ = sockopt::set_tcp_keepidle(&self.fd, idle);
-            let _ =
-                sockopt::set_tcp_keepintvl(&self.fd, (idle / PROBES).max(Duration::from_secs(1)));
-            let _ = sockopt::set_tcp_keepcnt(&self.fd, PROBES);
-            let _ = sockopt::set_socket_keepalive(&self.fd, true);
+            keep_alive(self.fd.as_fd(), idle);
         }
     }
 
@@ -120,6 +115,15 @@ impl Socket {
         }
         result == Ok(0)
     }
+}
+
+/// Has TCP probe a peer that was silent for `idle`, and give up on it after as long again. Failure
+/// leaves a socket that works, so it is ignored.
+pub fn keep_alive(socket: BorrowedFd<'_>, idle: Duration) {
+    let _ = sockopt::set_tcp_keepidle(socket, idle);
+    let _ = sockopt::set_tcp_keepintvl(socket, (idle / PROBES).max(Duration::from_secs(1)));
+    let _ = sockopt::set_tcp_keepcnt(socket, PROBES);
+    let _ = sockopt::set_socket_keepalive(socket, true);
 }
 
 impl AsFd for Socket {

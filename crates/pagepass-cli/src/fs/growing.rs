@@ -96,6 +96,14 @@ impl<F> Growing<F> {
         self.end(Err(why.into()));
     }
 
+    /// Takes back what was published: readers fail at their next look, even if it was finished.
+    pub fn revoke(&self, why: &str) {
+        let mut state = self.lock();
+        state.ranges.clear();
+        state.ending = Some(Err(why.into()));
+        state.wake(|_| true);
+    }
+
     fn end(&self, ending: Result<u64, Arc<str>>) {
         let mut state = self.lock();
         state.ending.get_or_insert(ending);
@@ -112,6 +120,10 @@ impl<F> Growing<F> {
     /// The length, once it is finished.
     pub fn final_len(&self) -> Option<u64> {
         self.lock().ending.clone()?.ok()
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.lock().ending.is_some()
     }
 
     pub fn has_failed(&self) -> bool {

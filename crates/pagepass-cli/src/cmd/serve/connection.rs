@@ -9,6 +9,7 @@ use pagepass_http::preamble::proxy;
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, recv};
 
+use super::body::OpenFile;
 use super::clients::{ClientSlot, is_trusted};
 use super::context::{Context, Done};
 use super::downstream::{Downstream, Next, Wait};
@@ -114,6 +115,12 @@ impl Connection {
         // An upstream's timeouts are looked at in a turn.
         if self.protocol.is_forwarding() {
             context.reactor.again(client.token);
+        }
+        if client.is_live && client.has_fallen_behind() {
+            report_cut(&OpenFile::withdrawn(), context.stats());
+            return false;
+        } else if let (true, Protocol::Http2(http)) = (client.is_live, &mut self.protocol) {
+            http.cut_stragglers(client, context);
         }
         if matches!(client.wait, Wait::Progress | Wait::Linger) && client.is_moving() {
             client.since = now;

@@ -17,6 +17,7 @@ mod handler;
 mod http1;
 mod http2;
 mod listeners;
+mod live;
 mod metrics;
 mod options;
 mod origin;

@@ -191,6 +191,7 @@ impl Daemon for Server {
     fn drain(self, signals: &mut Signals) {
         drop(self.listeners);
         let settings = current(&self.settings);
+        super::live::drain();
         self.workers.drain(settings.timeouts.drain, signals);
         settings.store.iter().for_each(|store| store.flush());
     }

@@ -36,7 +36,16 @@ impl Stream {
 
     /// Whether it waits for its producer, which is not the client's fault.
     pub fn is_awaiting(&self) -> bool {
-        self.then == Then::Await
+        self.then == Then::Await || (matches!(self.then, Then::Sleep(_)) && self.is_live())
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.producer.is_live()
+    }
+
+    /// Whether it has sent all that there is of something that may never go on.
+    pub fn has_caught_up(&self) -> bool {
+        self.then == Then::Await && self.is_live()
     }
 
     pub fn has_news(&mut self, waker: &dyn Fn() -> Waker) -> bool {

@@ -15,6 +15,7 @@ use super::context::{Context, Local, Message, Reactor};
 use super::deferred;
 use super::downstream::Downstream;
 use super::http2;
+use super::live;
 use super::origin;
 use super::store::{self, Tasks};
 use super::transport::{Security, Transport};
@@ -212,6 +213,7 @@ impl Service for Worker {
         self.local.cache.sweep(reactor.now());
         http2::sweep(reactor.now());
         sweep_snapshots();
+        live::sweep(self.local.settings.timeouts.stall);
         self.local.upstreams.sweep(reactor.now());
         errors::sweep(Some(reactor.now()));
         self.local.log.iter_mut().for_each(|log| log.flush());

@@ -2,7 +2,7 @@
 //!
 //! The first byte picks the size of the file; the rest is the field's value.
 
-use pagepass_http::range::{self, MAX_RANGES, Selection};
+use pagepass_http::range::{self, MAX_RANGES, Selection, Single};
 
 const SIZES: [u64; 8] = [0, 1, 10, 1000, 1 << 32, (1 << 32) + 10, i64::MAX as u64, 100];
 
@@ -23,6 +23,14 @@ pub fn check(input: &[u8]) -> bool {
         let mut line = Vec::new();
         range::push_content_range(&mut line, Some(first..last + 1), size);
         assert_eq!(line, format!("Content-Range: bytes {first}-{last}/{size}\r\n").as_bytes());
+    }
+    if let Some(single) = range::single(value) {
+        let plain = match single {
+            Single::From(first) => format!("bytes={first}-"),
+            Single::Closed(first, last) => format!("bytes={first}-{last}"),
+            Single::Suffix(len) => format!("bytes=-{len}"),
+        };
+        assert_eq!(selected, model(plain.as_bytes(), size));
     }
     let uploaded = range::parse_content_range(value);
     let inclusive =

@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use pagepass::internal::SendQueue;
+use pagepass::internal::{PieceRef, SendQueue};
 
 pub use self::follow::{Follow, GrowingFile};
 pub use self::identity::{EtagSource, Identity};
@@ -48,6 +48,11 @@ pub trait Producer: Send {
     /// After [`Then::Await`]: whether to produce again. If not, it calls a waker once that is so.
     fn has_news(&mut self, _waker: &dyn Fn() -> Waker) -> bool {
         true
+    }
+
+    /// Whether it may wait for ever, so that a client which closes its side is taken to have left.
+    fn is_live(&self) -> bool {
+        false
     }
 }
 
@@ -125,6 +130,11 @@ impl Body {
         }
         None
     }
+}
+
+/// Whether `queue` holds a file that has [left its window](OpenFile::withdraw).
+pub fn holds_withdrawn(queue: &Queue) -> bool {
+    queue.pieces().any(|piece| matches!(piece, PieceRef::File(file, ..) if file.is_withdrawn()))
 }
 
 fn enqueue_file(queue: &mut Queue, file: Arc<OpenFile>, offset: u64, len: u64) {

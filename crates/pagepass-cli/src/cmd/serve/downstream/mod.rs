@@ -5,6 +5,7 @@ mod splice;
 
 use std::io::{self, ErrorKind};
 use std::net::IpAddr;
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -13,12 +14,13 @@ use pagepass::internal::queued;
 use pagepass::{Error, Progress, Side, Stop};
 
 use super::admission::Presence;
-use super::body::{Fetched, Queue, Then};
+use super::body::{Fetched, Queue, Then, holds_withdrawn};
 use super::context::{Context, Done, Local};
 use super::stream::{Stream, Waiting, report_cut};
 use super::transport::Transport;
 use crate::base::rate::Limiter;
 use crate::daemon::reactor::{Readiness, Token};
+use crate::daemon::socket::keep_alive;
 use crate::sys::socket::{set_option, unacknowledged};
 
 /// A queue this long is sent corked, in full segments only, which spares both ends the short
@@ -70,6 +72,8 @@ pub struct Downstream {
     pub read_closed: bool,
     pause: Pause,
     corked: bool,
+    /// It has carried a [live](Stream::is_live) body.
+    pub is_live: bool,
     /// The socket's unacknowledged bytes at the last tick.
     unacknowledged: u64,
 }
@@ -125,6 +129,7 @@ impl Downstream {
             read_closed: false,
             pause: Pause::None,
             corked: false,
+            is_live: false,
             unacknowledged: 0,
         }
     }
@@ -198,6 +203,11 @@ impl Downstream {
         self.queue.as_ref().map_or(0, |queue| queue.len())
     }
 
+    /// Whether the send queue holds bytes that have left a stream's window.
+    pub fn has_fallen_behind(&self) -> bool {
+        self.queue.as_deref().is_some_and(holds_withdrawn)
+    }
+
     /// Whether the socket has taken everything.
     pub fn is_flushed(&self) -> bool {
         self.queued() == 0 && (self.is_orphaned || !self.transport.wants_write())
@@ -211,7 +221,10 @@ impl Downstream {
         }
         // Not under TLS: in Linux 6.1's kernel TLS, a limit on unsent bytes stalls the socket.
         let flows = self.limiter.is_none() && self.pause != Pause::Fetching;
-        if self.queued() >= CORK_FROM && flows && self.transport.is_plain() {
+        // The line that ends a live chunk would otherwise be a packet of its own.
+        let is_chunk =
+            self.is_live && self.queue.as_ref().is_some_and(|it| it.pieces().nth(2).is_some());
+        if (self.queued() >= CORK_FROM || is_chunk) && flows && self.transport.is_plain() {
             self.cork(true);
         }
         self.flush_by(context, |transport, queue, budget, _| transport.send(queue, budget))?;
@@ -301,6 +314,12 @@ impl Downstream {
     /// Whether the next part of `stream` may be made, once the last is all in the connection's queue. If not,
     /// the connection will be driven again.
     pub fn is_ready_for(&mut self, stream: &mut Stream, context: &mut Context<'_>) -> bool {
+        if !self.is_live && stream.is_live() {
+            // Nothing else would show that a waiting reader's machine has gone.
+            self.is_live = true;
+            let idle = context.local.settings.timeouts.stall.max(Duration::from_secs(1));
+            keep_alive(self.transport.as_fd(), idle);
+        }
         let (now, end) = (context.now(), self.sent + self.queued());
         let wait = stream.wait.get_or_insert(Waiting { since: now, end, until: now, queued: 0 });
         let pause = match stream.then {

@@ -211,7 +211,7 @@ impl Document {
 }
 
 /// Keeps a browser from running an upload with the site's rights.
-fn push_confinement(content_type: &str, out: &mut Vec<u8>) {
+pub fn push_confinement(content_type: &str, out: &mut Vec<u8>) {
     field::push(out, "X-Content-Type-Options", "nosniff");
     // These run no script of the site's origin, and browsers' own viewers for them fail in a sandbox.
     let is_media = ["application/pdf", "audio/", "image/", "video/"]

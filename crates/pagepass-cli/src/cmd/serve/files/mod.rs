@@ -12,7 +12,7 @@ mod watch;
 
 pub use cache::{Cache, CacheLimits};
 pub use cold::Cold;
-pub use document::{Document, Node, status_of};
+pub use document::{Document, Node, is_absence, push_confinement, status_of};
 pub use variant::Variant;
 
 use std::sync::Arc;

@@ -77,15 +77,20 @@ impl Exchange<'_> {
                 return Err(Halt::Refuse(Status::RANGE_NOT_SATISFIABLE, ""));
             }
         }
+        self.attach_if_due(&document.content_type);
+        Ok(())
+    }
+
+    /// Has a browser save the candidate rather than show it, if it was asked to or must.
+    pub(super) fn attach_if_due(&mut self, content_type: &str) {
         // A page could pass its own address on, and with it the link to all of its folder.
         let would_tell =
             self.requester.visitor.link.as_ref().is_some_and(|link| link.is_for_folder())
-                && ["html", "xml"].iter().any(|kind| document.content_type.contains(kind));
-        if would_tell || path::parameter(request.query(), "download").is_some() {
+                && ["html", "xml"].iter().any(|kind| content_type.contains(kind));
+        if would_tell || path::parameter(self.request.query(), "download").is_some() {
             let name = self.candidate.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
             push_disposition(&mut self.response.extra, name);
         }
-        Ok(())
     }
 
     fn send_parts(

@@ -12,6 +12,7 @@ mod compress;
 mod file;
 mod forward;
 mod listing;
+mod live;
 mod requester;
 mod sibling;
 mod stored;
@@ -185,7 +186,8 @@ impl Exchange<'_> {
             return Ok(Some(question));
         }
         let reads = matches!(self.request.method, Method::Get | Method::Head);
-        if site.serves_files && reads && !self.is_hidden() && self.send_if_there()?.is_ok() {
+        let tries_files = site.serves_files && reads && !self.is_hidden();
+        if tries_files && (self.send_live()? || self.send_if_there()?.is_ok()) {
             return Ok(None);
         }
         self.consult_store(proxy)
@@ -254,6 +256,7 @@ impl Exchange<'_> {
             }
             None if right == Right::Write => self.offer_upload(),
             None if self.list_despite_index()? => {}
+            None if self.send_live()? => {}
             None => self.read()?,
         }
         Ok(None)
@@ -304,6 +307,10 @@ impl Exchange<'_> {
     fn read(&mut self) -> Result<(), Halt> {
         let (site, is_directory) = (self.site, self.path.ends_with(b"/"));
         let Err(absent) = self.send_if_there()? else { return Ok(()) };
+        if site.live.is_some() && absent == Some(Status::NOT_FOUND) {
+            // The cache may not have heard yet of an upload that has just stopped arriving.
+            self.files.need(Lane::Disk)?;
+        }
         match absent {
             None if !is_directory => {
                 let mut location = Vec::new();

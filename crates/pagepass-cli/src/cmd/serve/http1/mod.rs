@@ -140,6 +140,9 @@ impl Http1 {
                 {
                     context.produce(client.token, 0, *stream);
                 }
+                if client.read_closed && stream.as_deref().is_some_and(Stream::has_caught_up) {
+                    return Ok(Next::Close);
+                }
                 // A client that has closed its side may have left, which only a write would show.
                 let is_owed = |stream: &Stream| stream.is_awaiting() && !client.read_closed;
                 if stream.as_deref().is_none_or(is_owed) { Wait::Job } else { Wait::Progress }

@@ -11,7 +11,7 @@ use super::source::Source;
 use super::upload::RequestBody;
 use super::{Http2, write};
 use crate::cmd::serve::access_log::{CLIENT_LEFT, Note};
-use crate::cmd::serve::body::{Body, Queue};
+use crate::cmd::serve::body::{Body, OpenFile, Queue};
 use crate::cmd::serve::context::{Context, Done};
 use crate::cmd::serve::deferred::{Answer, answer};
 use crate::cmd::serve::downstream::Downstream;
@@ -208,6 +208,21 @@ impl Http2 {
     pub(super) fn awaits_part(&mut self) -> bool {
         let mut streams = self.between_parts.iter();
         streams.any(|&id| self.session.state(id).is_some_and(|it| it.source.is_awaiting()))
+    }
+
+    /// Whether the streams between parts all wait for live bodies, as they may for ever.
+    pub(super) fn has_caught_up(&mut self) -> bool {
+        let mut streams = self.between_parts.iter();
+        streams.all(|&id| self.session.state(id).is_none_or(|it| it.source.has_caught_up()))
+    }
+
+    /// Ends the streams that have fallen out of a window while their client gave them no room.
+    pub fn cut_stragglers(&mut self, client: &mut Downstream, context: &mut Context<'_>) {
+        let behind = self.session.states().filter(|it| it.source.has_fallen_behind());
+        for stream in behind.map(|it| it.stream).collect::<Vec<_>>() {
+            self.cut(stream, &OpenFile::withdrawn(), client, context);
+            context.reactor.again(client.token);
+        }
     }
 
     /// Ends a stream whose body cannot be finished.

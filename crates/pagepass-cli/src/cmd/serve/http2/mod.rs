@@ -265,7 +265,7 @@ impl Http2 {
             return Next::Linger;
         } else if self.jobs > 0 {
             Wait::Job
-        } else if client.at_end && (self.between_parts.is_empty() || client.is_orphaned()) {
+        } else if client.at_end && (self.has_caught_up() || client.is_orphaned()) {
             return Next::Linger;
         } else if self.waits_for_upstream() || (!client.at_end && self.awaits_part()) {
             Wait::Job

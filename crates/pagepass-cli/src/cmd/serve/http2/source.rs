@@ -10,7 +10,7 @@ use std::time::Instant;
 use pagepass::internal::{PieceRef, QueuedFile};
 
 use super::wire::size_of_file;
-use crate::cmd::serve::body::{Body, Fetched, OpenFile, Queue, enqueue_memory};
+use crate::cmd::serve::body::{Body, Fetched, OpenFile, Queue, enqueue_memory, holds_withdrawn};
 use crate::cmd::serve::stream::Stream;
 
 #[derive(Default)]
@@ -84,6 +84,15 @@ impl Source {
 
     pub fn is_awaiting(&self) -> bool {
         self.stream.as_ref().is_some_and(|stream| stream.is_awaiting())
+    }
+
+    pub fn has_caught_up(&self) -> bool {
+        self.stream.as_ref().is_some_and(|stream| stream.has_caught_up())
+    }
+
+    /// Whether it holds bytes that have left a stream's window.
+    pub fn has_fallen_behind(&self) -> bool {
+        matches!(&self.body, Body::Pieces(pieces) if holds_withdrawn(pieces))
     }
 
     pub fn take_stream_if(&mut self, is_due: impl FnOnce(&mut Stream) -> bool) -> Option<Stream> {

@@ -153,6 +153,7 @@ fn complete(mut site: Options, outer: Option<&Options>, top: &Options) -> Option
         site.max_upload = site.max_upload.or(limit);
         for (own, outer) in [
             (&mut site.upload, outer.upload),
+            (&mut site.live, outer.live),
             (&mut site.hidden, outer.hidden),
             (&mut site.follow_symlinks, outer.follow_symlinks),
             (&mut site.listing, if outer.spa.is_some() { Some(false) } else { outer.listing }),

@@ -4,6 +4,7 @@ mod access;
 mod file;
 mod gateway;
 mod inherit;
+mod live;
 pub mod mount;
 mod rules;
 mod store;
@@ -18,6 +19,7 @@ pub use self::access::{AccessRule, Who};
 use self::gateway::{AuthServer, ProxyRule, RequestRate};
 pub use self::gateway::{RequestRule, UpstreamUrl, Variable};
 pub use self::inherit::site_options;
+pub use self::live::WindowRule;
 use self::rules::{ErrorPage, HeaderRule, Named};
 pub use self::rules::{FixedReply, HeaderRules, PathGlob, Redirect};
 pub use self::store::{FollowedHost, LifetimeRule};
@@ -198,6 +200,17 @@ options! {
         hidden,
         /// Follow symlinks that lead out of the root
         follow_symlinks,
+    }
+    site "Live files" {
+        /// Take a PUT of no stated length here as an endless stream, and keep only its last SIZE; repeatable
+        #[arg(value_name = "GLOB SIZE")]
+        live_window: Vec<WindowRule>,
+        /// The least time between two sends to a reader that keeps up; more saves CPU [default: 10ms]
+        #[arg(value_name = "TIME")]
+        live_delay: Option<Time>,
+        ;
+        /// Allow GET /FILE?follow, and reading an upload as it arrives
+        live,
     }
     site "Gateway" {
         /// Pass requests below PATH to this upstream; repeat it to balance among several
@@ -444,6 +457,7 @@ impl Listed for ProxyRule {}
 impl Listed for RequestRule {}
 impl Listed for LifetimeRule {}
 impl Listed for FollowedHost {}
+impl Listed for WindowRule {}
 
 impl Listed for access_log::Field {
     const ADDS_UP: bool = false;

@@ -1,6 +1,7 @@
 //! One directory or upstream served at one path of some hosts, and the choice between such sites.
 
 mod credentials;
+mod live;
 mod neighbours;
 mod permissions;
 mod proxy;
@@ -19,6 +20,7 @@ use rustix::fs::Access;
 
 use self::credentials::Credentials;
 pub use self::credentials::Holder;
+use self::live::LiveRules;
 pub use self::permissions::{Grant, Visitor};
 pub use self::proxy::{Auth, Proxy};
 use self::rate::RateLimit;
@@ -97,6 +99,7 @@ pub struct Site {
     pub link_keys: Option<Keys>,
     /// The largest upload, if uploads are on.
     pub upload: Option<u64>,
+    pub live: Option<LiveRules>,
 }
 
 impl Site {
@@ -179,6 +182,7 @@ impl Site {
             hosts,
             nested: Vec::new(),
             root: checked_root(&options, place)?,
+            live: LiveRules::new(&options, place)?,
             memory_up_to: options.method.is_none().then_some(memory_up_to),
             index: if options.index.is_empty() { vec!["index.html".into()] } else { options.index },
             spa: options.spa.as_deref().map(page).transpose()?,

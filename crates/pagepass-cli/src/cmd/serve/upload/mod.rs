@@ -5,6 +5,7 @@
 
 mod digest;
 mod direct;
+mod live;
 mod receiver;
 mod rename;
 mod staging;
@@ -24,6 +25,7 @@ use rustix::net::{RecvFlags, recv};
 use super::body::{Identity, dispose};
 use super::files::status_of;
 use super::halt::Halt;
+use super::live::{Broadcast, Form};
 use super::response::Response;
 use super::root::errno_of;
 use super::site::Site;
@@ -58,6 +60,10 @@ pub struct Upload {
     digests: (Digests, Digests),
     /// Spliced and copied bytes not yet counted.
     moved: (u64, u64),
+    /// In a live site.
+    broadcast: Option<Broadcast>,
+    /// The offset at which the staging file begins. Only a window moves it.
+    base: u64,
 }
 
 /// Begins a PUT, or answers at once one that only asks how far its upload has got.
@@ -80,7 +86,13 @@ pub fn put(
     let (current, digests) = (target.check_replaceable(request)?, Digests::of(request)?);
     let (limit, len) =
         (site.upload.unwrap_or(0), request.value(Known::ContentLength).and_then(field::number));
+    // A body with a length or a digest has an end, and is meant to be kept.
+    let is_open = len.is_none() && digests.0.is_empty() && digests.1.is_empty() && !only_adds;
+    let window = site.live.as_ref().filter(|_| is_open).and_then(|live| live.window_for(path));
     let (mut staging, room, total) = match parts(request)? {
+        None if window.is_some() => {
+            (Staging::fresh(target.nearest_directory()?, None)?, 0..u64::MAX, None)
+        }
         None if len.is_some_and(|len| len > limit) => return Err(TOO_LARGE),
         None => (Staging::fresh(target.nearest_directory()?, len)?, 0..limit, None),
         Some((_, total)) if total > limit => return Err(TOO_LARGE),
@@ -115,6 +127,12 @@ pub fn put(
             (Staging::resume(target.make_directory()?, name, part.start)?, part, Some(total))
         }
     };
+    let form = if total.is_some() { Form::Parts } else { window.map_or(Form::Whole, Form::Window) };
+    let held = (&staging.staged.file, room.start);
+    let broadcast =
+        site.live.as_ref().map(|_| Broadcast::begin((site, path), form, held, only_adds));
+    let broadcast = broadcast.transpose().map_err(errno_of)?;
+    staging.is_read = broadcast.is_some();
     staging.expect(len.unwrap_or(0), room.start);
     let request = OwnedRequest::new(request);
     Ok(Some(Box::new(Upload {
@@ -126,6 +144,8 @@ pub fn put(
         room,
         total,
         moved: (0, 0),
+        broadcast,
+        base: 0,
     })))
 }
 
@@ -177,17 +197,22 @@ fn parts(request: &Request<'_>) -> Result<Option<Part>, Halt> {
 
 impl Upload {
     /// Appends bytes of the body. An error is the response to send.
-    pub fn write(&mut self, bytes: &[u8]) -> Result<(), Response> {
-        let end = self.room.start;
-        let written = self.staging_for(bytes.len() as u64)?.write(bytes, end);
-        written.map_err(|error| self.failure(error))?;
-        self.room.start += bytes.len() as u64;
-        self.moved.1 += bytes.len() as u64;
+    pub fn write(&mut self, mut bytes: &[u8]) -> Result<(), Response> {
+        while !bytes.is_empty() {
+            let len = self.make_room(bytes.len() as u64).map_err(|halt| self.refusal(halt))?;
+            let (piece, end) = (&bytes[..len as usize], self.room.start - self.base);
+            let written = self.staging_for(len)?.write(piece, end);
+            written.map_err(|error| self.failure(error))?;
+            self.advance(len);
+            self.moved.1 += len;
+            bytes = &bytes[piece.len()..];
+        }
         Ok(())
     }
 
     /// Appends up to `len` bytes of the body straight from a non-blocking socket.
     pub fn receive(&mut self, socket: BorrowedFd<'_>, len: u64) -> Result<Progress, Response> {
+        let len = self.make_room(len).map_err(|halt| self.refusal(halt))?;
         let staging = self.staging_for(len)?;
         let Some(direct) = &mut staging.direct else { return self.splice(socket, len) };
         let count = match retry_on_intr(|| recv(socket, direct.room(len), RecvFlags::empty())) {
@@ -196,17 +221,17 @@ impl Upload {
             _ => return Err(self.refusal(CUT_SHORT)),
         };
         direct.advance(count, &staging.staged.file).map_err(|error| self.failure(error))?;
-        self.room.start += count as u64;
+        self.advance(count as u64);
         self.moved.1 += count as u64;
         Ok(Progress::new(count as u64, Stop::BudgetSpent))
     }
 
     fn splice(&mut self, socket: BorrowedFd<'_>, len: u64) -> Result<Progress, Response> {
-        let (end, mut pump) = (self.room.start, Pump::new());
+        let (end, mut pump) = (self.room.start - self.base, Pump::new());
         self.staging().write_behind(end).map_err(|error| self.failure(error))?;
         let file = &self.staging().staged.file;
         let result = pump.set_len(len).set_offset(end).run(socket, file, u64::MAX);
-        self.room.start += pump.moved();
+        self.advance(pump.moved());
         self.moved.0 += pump.moved_by(Method::Splice);
         self.moved.1 += pump.moved_by(Method::ReadWrite);
         result.map_err(|error| match error.side() {
@@ -222,9 +247,12 @@ impl Upload {
 
     /// The body has ended: makes it durable, and publishes the file if it is whole.
     pub fn finish(mut self: Box<Self>) -> Response {
-        match self.commit() {
+        match self.end_stream().unwrap_or_else(|| self.commit()) {
             Ok(response) => self.with_rules(response),
-            Err(halt) => self.refusal(halt),
+            Err(halt) => {
+                self.revoke();
+                self.refusal(halt)
+            }
         }
     }
 
@@ -252,7 +280,11 @@ impl Upload {
             response.field("Upload-Offset", self.room.end.to_string());
             return Ok(response);
         }
-        self.request.with(|request| self.target.publish(&mut staging.staged, request))
+        let stored =
+            self.request.with(|request| self.target.publish(&mut staging.staged, request))?;
+        // If this fails, the file is stored all the same, and its readers are cut.
+        self.broadcast.iter().for_each(|broadcast| _ = broadcast.seal(&staging.staged.file));
+        Ok(stored)
     }
 
     /// The file, if `len` more bytes may go to it.

@@ -14,6 +14,7 @@ use super::direct::Direct;
 use crate::base::machine::unix_time;
 use crate::cmd::serve::files::with_descriptors;
 use crate::cmd::serve::halt::Halt;
+use crate::cmd::serve::live;
 use crate::cmd::serve::site::STAGING_PREFIX as PREFIX;
 use crate::fs::publish::Staged;
 use crate::sys::file::{finish_writeback, start_writeback};
@@ -40,6 +41,8 @@ pub struct Staging {
     /// Once the body is known to be large, if it can be written directly.
     pub direct: Option<Direct>,
     is_large: bool,
+    /// Clients may read it as it arrives, so it goes through the page cache and stays there.
+    pub is_read: bool,
 }
 
 /// The name under which the parts of one upload are gathered.
@@ -74,6 +77,7 @@ impl Staging {
     /// Forgets the bytes from `offset` on.
     pub fn discard_from(&mut self, offset: u64) -> SysResult<()> {
         self.staged.is_kept &= offset > 0;
+        live::cut_back(&fs::fstat(&self.staged.file)?, offset);
         fs::ftruncate(&self.staged.file, offset)
     }
 
@@ -97,18 +101,19 @@ impl Staging {
         {
             return Err(busy);
         }
+        live::cut_back(&status, offset);
         fs::ftruncate(&file, offset)?;
         Ok(Self::new(Staged::adopt(file, directory, name), offset))
     }
 
     fn new(staged: Staged, end: u64) -> Self {
-        Self { staged, writing: end..end, direct: None, is_large: false }
+        Self { staged, writing: end..end, direct: None, is_large: false, is_read: false }
     }
 
     /// Notes that the request's body has at least `len` bytes, of which the last so far is before
     /// `end` in the file.
     pub fn expect(&mut self, len: u64, end: u64) {
-        if len >= DIRECT_FROM && !std::mem::replace(&mut self.is_large, true) {
+        if len >= DIRECT_FROM && !self.is_read && !std::mem::replace(&mut self.is_large, true) {
             self.direct = Direct::begin(&self.staged.file, end);
         }
     }
@@ -138,7 +143,7 @@ impl Staging {
     /// the page cache. A large upload then evicts no file that is being served, reuses the same few
     /// pages, and leaves little for the final sync.
     pub fn write_behind(&mut self, end: u64) -> io::Result<()> {
-        if end - self.writing.end < WRITE_BEHIND {
+        if self.is_read || end - self.writing.end < WRITE_BEHIND {
             return Ok(());
         }
         let (file, next) = (self.staged.file.as_fd(), self.writing.end..end);
@@ -160,6 +165,10 @@ impl Drop for Staging {
     fn drop(&mut self) {
         if self.staged.is_kept {
             let _ = self.flush();
+        }
+        if self.is_read {
+            // Readers share the descriptor, so closing ours would not release the lock.
+            let _ = fs::flock(&self.staged.file, FlockOperation::Unlock);
         }
     }
 }

@@ -5,6 +5,7 @@ mod snapshot;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
@@ -47,6 +48,7 @@ pub struct OpenFile {
     joined: Option<Box<Mutex<Joined>>>,
     /// It is written while it is sent, so `identity` has no size.
     grows: bool,
+    is_withdrawn: AtomicBool,
     /// Seldom contended: most files belong to one worker, and only visit the pool.
     seen: Mutex<Seen>,
 }
@@ -89,6 +91,7 @@ impl OpenFile {
             demand: Demand::default(),
             joined: None,
             grows: false,
+            is_withdrawn: AtomicBool::new(false),
             seen: Mutex::default(),
         }
     }
@@ -101,6 +104,20 @@ impl OpenFile {
         let mut file = Self::new(file, storage, identity);
         file.grows = true;
         Ok(file)
+    }
+
+    /// It has left a stream's window. Whoever still has it queued is cut, which frees its blocks.
+    pub fn withdraw(&self) {
+        self.is_withdrawn.store(true, Relaxed);
+    }
+
+    /// Why such a reader is cut.
+    pub fn withdrawn() -> io::Error {
+        io::Error::other("a reader fell out of a stream's window")
+    }
+
+    pub fn is_withdrawn(&self) -> bool {
+        self.is_withdrawn.load(Relaxed)
     }
 
     pub fn size(&self) -> u64 {
@@ -178,6 +195,9 @@ impl OpenFile {
 
     /// Ends a transfer as soon as it is known that its guard will fail it.
     pub fn check(&self) -> io::Result<()> {
+        if self.is_withdrawn() {
+            return Err(Self::withdrawn());
+        }
         let (mut seen, now) = (self.seen(), now());
         // The clock is coarse, so this is one look every few milliseconds.
         if let Some(Some(version)) = self.version.get()
