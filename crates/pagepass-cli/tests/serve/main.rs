@@ -13,6 +13,7 @@ mod large_uploads;
 mod lifecycle;
 mod limits;
 mod listing;
+mod live;
 mod neighbours;
 mod paths;
 mod process;
