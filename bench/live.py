@@ -2,6 +2,7 @@
 """Races live streams against Icecast, and against nginx with HLS segments of one second.
 
 viewers  1,000 viewers of a 5 Mbit/s stream of 25 frames a second
+fewer    200 such viewers, which one core of Icecast can keep up with
 delay    100 readers of the same rate in 500 writes a second, one of whom never reads
 waiting  10,000 readers of something that stands still
 
@@ -36,6 +37,7 @@ CONTESTANTS = {
 WORKLOADS = {
     # Viewers, those of them that measure the delay, stalled ones, and writes a second.
     "viewers": (1000, 20, 0, 25),
+    "fewer": (200, 20, 0, 25),
     "delay": (99, 99, 1, 500),
     "waiting": (10_000, 0, 0, 0),
 }

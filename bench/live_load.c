@@ -1,5 +1,5 @@
 // One writer of a 5 Mbit/s stream and its viewers, on loopback. Each write begins with the time.
-// The first PROBES viewers read the bytes to find those times; for the others, the kernel discards
+// PROBES of the viewers read the bytes to find those times; for the others, the kernel discards
 // them (MSG_TRUNC). STALLED more viewers never read.
 //
 // usage: live_load put|icecast|append|hls PORT ROOT VIEWERS PROBES STALLED WRITES_A_SECOND SECONDS PID
@@ -133,7 +133,7 @@ int main(int argc, char **argv) {
         struct epoll_event events[256];
         for (int i = 0, ready = epoll_wait(poller, events, 256, 5); i < ready; i++) {
             static char buffer[STAMP + (1 << 20)];
-            int index = events[i].data.u32, is_probe = index < probes;
+            int index = events[i].data.u32, is_probe = (index + 1) % (count / probes) == 0;
             struct viewer *viewer = &viewers[index];
             long len = recv(viewer->fd, buffer + STAMP - 1, 1 << 20, is_probe ? 0 : MSG_TRUNC);
             check(len > 0, "a viewer was cut");

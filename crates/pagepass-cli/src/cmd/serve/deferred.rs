@@ -16,6 +16,7 @@ use super::downstream::Downstream;
 use super::files::{Cold, Files};
 use super::halt::{Lane, WouldBlock};
 use super::handler::{self, Forward, Handoff, Requester, Scratch};
+use super::live::take_ticket;
 use super::response::Response;
 use super::settings::Settings;
 
@@ -63,6 +64,9 @@ pub fn answer(
     requester.certificate = client.transport.certificate().cloned();
     let mut note =
         local.log.as_mut().map(|log| log.begin(Some((request, &mut requester.id)), address, now));
+    if request.method == Method::Put {
+        requester.ticket = take_ticket();
+    }
     client.has_written |= matches!(request.method, Method::Put | Method::Delete);
     (answer_again(request, requester, client, stream, note.as_mut(), context), note)
 }

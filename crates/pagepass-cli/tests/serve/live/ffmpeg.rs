@@ -108,7 +108,7 @@ fn a_killed_encoder_or_server_gives_the_viewer_true_frames_and_an_error() {
         }
         encoder.kill().and_then(|()| encoder.wait()).unwrap();
         let (original, (seen, complaints)) = (frames(original).0, frames(viewer));
-        assert!(complaints.contains("Stream ends prematurely"), "{complaints}");
+        assert!(complaints.contains("Connection reset by peer"), "{complaints}");
         // The last frame may have been cut in two.
         let whole = seen.len() - 1;
         assert!(whole > 0 && seen[..whole] == original[..whole], "{seen:?}");
@@ -123,7 +123,7 @@ fn a_segment_of_low_latency_dash_is_played_before_it_is_whole() {
     let film = film(&server);
     let (original, bytes) = (player(&film), fs::read(&film).unwrap());
     let format = "-tag:v avc1 -f dash -ldash 1 -streaming 1 -use_timeline 0 -seg_duration 2 \
-        -http_opts auth_type=basic";
+        -http_persistent 1 -http_opts auth_type=basic";
     let mut encoder = encoder(&server, format, "/dash/live.mpd");
     let (mut input, (first, second)) =
         (encoder.stdin.take().unwrap(), bytes.split_at(bytes.len() / 2));

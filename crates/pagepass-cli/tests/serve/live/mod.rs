@@ -58,11 +58,15 @@ impl Viewer {
 
     /// Reads one chunk, or as much as there is of it.
     fn chunk(&mut self) -> Result<(), Ending> {
+        let cut = |error: std::io::Error| {
+            assert_eq!(error.kind(), std::io::ErrorKind::ConnectionReset);
+            Ending::Cut
+        };
         let mut line = String::new();
-        self.client.0.read_line(&mut line).unwrap();
+        self.client.0.read_line(&mut line).map_err(cut)?;
         let size = line.strip_suffix("\r\n").ok_or(Ending::Cut)?;
         let len = u64::from_str_radix(size, 16).unwrap();
-        (&mut self.client.0).take(len).read_to_end(&mut self.unread).unwrap();
+        (&mut self.client.0).take(len).read_to_end(&mut self.unread).map_err(cut)?;
         self.client.0.read_exact(&mut [0; 2]).map_err(|_| Ending::Cut)?;
         if len == 0 { Err(Ending::Whole) } else { Ok(()) }
     }

@@ -49,6 +49,17 @@ fn a_file_that_is_being_replaced_is_served_unless_the_reader_follows() {
 }
 
 #[test]
+fn of_two_overlapping_uploads_the_one_that_began_last_stays() {
+    let server = serve(&[]);
+    let [mut older, mut newer] = [(); 2].map(|()| Sender::new(&server, "/live.mpd", &[]));
+    assert_eq!(newer.send("newer").finish(), 201);
+    assert_eq!(older.send("older").finish(), 204);
+    assert_eq!(server.get("/live.mpd", &[]).body, b"newer");
+    assert_eq!(Sender::new(&server, "/live.mpd", &[]).send("next").finish(), 204);
+    assert_eq!(server.get("/live.mpd", &[]).body, b"next");
+}
+
+#[test]
 fn an_upload_that_is_cut_or_refused_cuts_its_readers() {
     let server = serve(&[]);
     let mut sender = Sender::new(&server, "/cut", &[]);

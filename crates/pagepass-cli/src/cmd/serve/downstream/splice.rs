@@ -78,6 +78,11 @@ impl Downstream {
         let _ = sockopt::set_socket_linger(&self.transport, Some(Duration::ZERO));
     }
 
+    /// Undoes [`reset_on_close`](Self::reset_on_close).
+    pub fn close_gently(&self) {
+        let _ = sockopt::set_socket_linger(&self.transport, None);
+    }
+
     fn count(&mut self, copied: u64, spliced: u64, context: &Context<'_>) {
         if copied + spliced > 0 {
             (self.wait, self.since) = (Wait::Progress, context.now());

@@ -47,7 +47,8 @@ impl Exchange<'_> {
         self.files.need(Lane::Disk)?;
         match change {
             Change::Put => {
-                let upload = upload::put(request, site, self.path, only_adds, self.response)?;
+                let (path, ticket) = (self.path, self.requester.ticket);
+                let upload = upload::put(request, site, path, only_adds, ticket, self.response)?;
                 return Ok(upload.map(Handoff::Upload));
             }
             Change::Delete => upload::delete(request, site, self.path, self.response)?,

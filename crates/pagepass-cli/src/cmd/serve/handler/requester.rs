@@ -23,6 +23,8 @@ pub struct Requester {
     pub certificate: Option<Arc<PeerCertificate>>,
     /// The request's id, or 0 until one is needed.
     pub id: u64,
+    /// Of a PUT: its place in the order of arrival.
+    pub ticket: u64,
     pub facts: Facts,
     pub decided: Option<Box<Decided>>,
     /// What came of its last errand for the store, and how many it has had.

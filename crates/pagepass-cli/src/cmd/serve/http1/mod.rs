@@ -298,6 +298,11 @@ impl Http1 {
         self.pending_log.open(exchange.note.take(), response.status, start..end);
         self.state = match producer {
             Some(producer) => {
+                if producer.is_live() {
+                    // ffmpeg takes a close between chunks for the end. Set now, so that it holds
+                    // even if this process is killed.
+                    client.reset_on_close();
+                }
                 State::Streaming(Box::new(exchange), Some(Box::new(Stream::new(producer))))
             }
             None if said_last => State::Ending(Next::Close),
@@ -385,6 +390,9 @@ impl Http1 {
                 self.state = match stream {
                     Some(stream) => State::Streaming(exchange, Some(Box::new(stream))),
                     None => {
+                        if client.is_live {
+                            client.close_gently();
+                        }
                         self.pending_log.end_stream(client.sent + client.queued());
                         exchange.afterwards()
                     }

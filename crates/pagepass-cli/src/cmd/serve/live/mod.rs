@@ -3,6 +3,7 @@
 mod feed;
 mod feeds;
 mod mark;
+mod order;
 mod reader;
 mod watch;
 mod watcher;
@@ -17,6 +18,7 @@ use rustix::fs::{FileType, fstat};
 
 pub use self::feed::{Feed, Form};
 pub use self::feeds::{Broadcast, arriving, cut_back, sweep};
+pub use self::order::{Turn, take_ticket};
 pub use self::reader::Reader;
 use super::body::Queue;
 use super::files::with_descriptors;

@@ -25,7 +25,7 @@ use rustix::net::{RecvFlags, recv};
 use super::body::{Identity, dispose};
 use super::files::status_of;
 use super::halt::Halt;
-use super::live::{Broadcast, Form};
+use super::live::{Broadcast, Form, Turn};
 use super::response::Response;
 use super::root::errno_of;
 use super::site::Site;
@@ -72,6 +72,7 @@ pub fn put(
     site: &Arc<Site>,
     path: &[u8],
     only_adds: bool,
+    ticket: u64,
     response: &mut Response,
 ) -> Result<Option<Box<Upload>>, Halt> {
     if request.list(Known::ContentEncoding).any(|coding| !coding.eq_ignore_ascii_case(b"identity"))
@@ -82,7 +83,7 @@ pub fn put(
         ));
     }
     let mut target = Target::new(site, path)?;
-    target.only_adds = only_adds;
+    (target.only_adds, target.turn) = (only_adds, Turn::new(site, path, ticket));
     let (current, digests) = (target.check_replaceable(request)?, Digests::of(request)?);
     let (limit, len) =
         (site.upload.unwrap_or(0), request.value(Known::ContentLength).and_then(field::number));

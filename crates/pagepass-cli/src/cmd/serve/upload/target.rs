@@ -12,6 +12,7 @@ use super::staging;
 use crate::cmd::serve::body::Identity;
 use crate::cmd::serve::files::with_descriptors;
 use crate::cmd::serve::halt::Halt;
+use crate::cmd::serve::live::Turn;
 use crate::cmd::serve::response::Response;
 use crate::cmd::serve::root::OpenRoot;
 use crate::cmd::serve::site::Site;
@@ -32,6 +33,7 @@ pub struct Target {
     pub path: Vec<u8>,
     /// Whether a file that is there must stay.
     pub only_adds: bool,
+    pub turn: Option<Turn>,
     root: OpenRoot,
 }
 
@@ -44,6 +46,7 @@ impl Target {
             site: Arc::clone(site),
             path: path.into(),
             only_adds: false,
+            turn: None,
             root: with_descriptors(|| site.root.open_to_write())?,
         })
     }
@@ -134,6 +137,13 @@ impl Target {
         );
         let lock = lock_names();
         let mut existed = self.check_replaceable(request)?.is_some();
+        if existed && self.turn.as_ref().is_some_and(Turn::is_overtaken) {
+            staging.is_kept = false;
+            drop(lock);
+            // Its successor must be durable before it is answered for.
+            sync_directory(directory)?;
+            return Ok(Ok(Response::new(Status::NO_CONTENT)));
+        }
         match staging.rename(directory, self.name(), existed) {
             // Another program was quicker, or the name is a link to nothing.
             Err(Errno::EXIST) => {
@@ -143,6 +153,7 @@ impl Target {
             Err(errno) => return Ok(Err(errno)),
             Ok(()) => {}
         }
+        self.turn.iter().for_each(Turn::note_stored);
         let etag = Identity::of(&fs::fstat(&staging.file)?).etag(None);
         drop(lock);
         sync_directory(directory)?;
