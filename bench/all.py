@@ -22,6 +22,7 @@ RACES = {
     "upload": "upload.py --rounds 5 --workloads 256m",
     "https": "https.py --rounds 7 --seconds 0.4",
     "http2": "http2.py --rounds 5 --seconds 0.3 --workloads 1k 16k 1m 16k-tls 1m-tls",
+    "live": "live.py --rounds 3 --seconds 2 --workloads fewer --contestants pagepass icecast",
     "relay": "relay.py --rounds 11 --seconds 0.15 --workloads 1k 64k 1m stream",
     "gateway": "gateway.py --rounds 7 --seconds 0.2 --workloads 1k 64k 1m 1k-h2-tls",
     "store": "store.py --rounds 7 --seconds 0.2 --workloads 1k 10k-objects 64k 1m"
@@ -42,6 +43,7 @@ PEERS = {
     "haproxy -v": (3, 0),
     "lighttpd -v": (1, 4, 79),
     "h2o -v": (2, 3),
+    "icecast2 -v": (2, 4),
 }
 """How each peer tells its version, and the oldest that is worth beating."""
 

@@ -34,7 +34,7 @@ fn a_large_upload_is_not_held_back_for_direct_writes() {
     let mut viewer = Viewer::new(&server, "/big", &[]);
     sender.send(&all[1000..all.len() - 1]);
     viewer.expect(&all[..all.len() - 1]);
-    assert!(server.sent_by("sendfile") >= 16 << 20);
+    assert!(server.sent_by("sendfile") >= 8 << 20);
     assert_eq!(sender.send(&all[all.len() - 1..]).reply().status, 201);
     viewer.expect(&all[all.len() - 1..]).ends(Ending::Whole);
 }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use pagepass::guard::poll_interval;
-use pagepass::internal::queued;
+use pagepass::internal::{PieceRef, queued};
 use pagepass::{Error, Progress, Side, Stop};
 
 use super::admission::Presence;
@@ -33,6 +33,10 @@ const CORKED_UNSENT: i32 = 128 << 10;
 
 /// A way to send up to a budget of bytes from a queue.
 type Way = fn(&mut Transport, &mut Queue, u64, &Local) -> Result<Progress, Error>;
+
+fn has_file(queue: &Queue) -> bool {
+    queue.pieces().any(|piece| matches!(piece, PieceRef::File(..)))
+}
 
 /// What becomes of a connection after a turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -222,8 +226,7 @@ impl Downstream {
         // Not under TLS: in Linux 6.1's kernel TLS, a limit on unsent bytes stalls the socket.
         let flows = self.limiter.is_none() && self.pause != Pause::Fetching;
         // The line that ends a live chunk would otherwise be a packet of its own.
-        let is_chunk =
-            self.is_live && self.queue.as_ref().is_some_and(|it| it.pieces().nth(2).is_some());
+        let is_chunk = self.is_live && self.queue.as_deref().is_some_and(has_file);
         if (self.queued() >= CORK_FROM || is_chunk) && flows && self.transport.is_plain() {
             self.cork(true);
         }

@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use pagepass::internal::QueuedFile;
 use rustix::fs::{AtFlags, Stat, StatxFlags, statx};
 
 use super::{COPY, Extent, Source, copy, lock};
@@ -15,6 +16,8 @@ use crate::fs::growing::Growing;
 
 /// The most that is lent in one part, after which a reader looks again at how the upload stands.
 const LEND: u64 = 1 << 20;
+/// Up to this size a part is copied, and leaves with its framing in one call. Lending takes six.
+const COPY_UP_TO: u64 = 16 << 10;
 /// A window is this many files. The oldest goes whole, since a hole would turn queued bytes to zeros.
 const WINDOW_FILES: usize = 8;
 
@@ -95,8 +98,13 @@ impl Source for Feed {
         let (file, span) = self.file_at(range.start)?;
         let len = range.end.min(span.end) - range.start;
         if self.form != Form::Parts && self.sealed.get().is_none() {
-            out.push_file(file, range.start - span.start, len.min(LEND));
-            return Ok(Some(len.min(LEND)));
+            let (offset, len) = (range.start - span.start, len.min(LEND));
+            if len <= COPY_UP_TO && file.available(offset, len)? == len {
+                out.push_bytes(&copy(&file, offset..offset + len)?);
+            } else {
+                out.push_file(file, offset, len);
+            }
+            return Ok(Some(len));
         } else if how != Patience::Wait {
             return Ok(None);
         }

@@ -129,8 +129,10 @@ impl Watch {
     fn settled_status(&self, seen: &Seen) -> io::Result<(u64, (i64, u32))> {
         for attempt in 0..SECOND_LOOKS {
             let (len, modified) = status(&self.file)?;
-            // A remote file's time moves again when its pages reach the server.
-            if len != seen.mark.len || modified == seen.modified || !self.storage.is_local() {
+            // An empty file has nothing to rewrite, and a remote one's time moves again when its
+            // pages reach the server.
+            let is_excused = len == 0 || !self.storage.is_local();
+            if len != seen.mark.len || modified == seen.modified || is_excused {
                 return Ok((len, modified));
             } else if attempt > 0 {
                 std::thread::sleep(SECOND_LOOK);
