@@ -60,7 +60,7 @@ impl Display for Failure {
 pub fn reason(error: &io::Error) -> String {
     let text = error.to_string();
     match text.split_once(" (os error") {
-        Some((words, _)) => words.to_lowercase(),
+        Some((words, rest)) => words.to_lowercase() + rest.split_once(')').map_or("", |it| it.1),
         None => text,
     }
 }

@@ -72,7 +72,7 @@ fn frames_go_by_sendfile_over_kernel_tls() {
         let count = counters.lines().find_map(|line| line.strip_prefix("TlsTxSw"));
         count.unwrap().trim().parse::<u64>().unwrap()
     };
-    let (server, before) = (secure(Site::new(), &["--ktls"]), sessions());
+    let (server, before) = (secure(Site::new(), &["--ktls", "--immutable"]), sessions());
     round_trip(&server);
     assert!(sessions() >= before + 4);
     assert_eq!(server.sent_by("sendfile"), 5 * (LARGE as u64 - 1));
