@@ -32,7 +32,6 @@ spec:
             - --listen=:7514
             - --token-file=/run/pagepass/token
             - --read-token-file=/run/pagepass/read-token
-            - --keep-size=90G
             - --require-tls
             - --metrics=:9100
           ports:
@@ -86,7 +85,7 @@ spec:
         accessModes: [ReadWriteOnce]
         resources:
           requests:
-            # Keep --keep-size below this.
+            # Nothing is deleted unless you add an argument such as --keep-size=90G.
             storage: 100Gi
 ---
 apiVersion: v1

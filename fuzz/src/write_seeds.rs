@@ -21,6 +21,14 @@ fn main() -> io::Result<()> {
         ("caching", caching::seeds()),
         ("record", vec![[&b"ppstore1"[..], &[0; 88]].concat()]),
         ("link", vec![b"1.read.1772960700.2.ann/inbox/a/b\x17".to_vec()]),
+        ("mark", vec![b"\"00000000000000a1-1f40-00000000000000b2\"".to_vec()]),
+        (
+            "records",
+            vec![
+                b"2026-03-01T09:00:00.1Z stdout P a\n2026-03-01T09:00:00.2Z stdout F b\n".to_vec(),
+                b"{\"log\":\"a\\n\",\"stream\":\"stderr\"}\nError\n\tat b\n".to_vec(),
+            ],
+        ),
         ("filter", vec![b"+ /a/**/[!b-c]*\nP,! *.o/\n!\nhide a/***\na/b.o".to_vec()]),
         (
             "listing",
