@@ -75,5 +75,5 @@ fn frames_go_by_sendfile_over_kernel_tls() {
     let (server, before) = (secure(Site::new(), &["--ktls", "--immutable"]), sessions());
     round_trip(&server);
     assert!(sessions() >= before + 4);
-    assert_eq!(server.sent_by("sendfile"), 5 * (LARGE as u64 - 1));
+    assert_eq!(server.sent_by("sendfile"), 5 * LARGE as u64);
 }
