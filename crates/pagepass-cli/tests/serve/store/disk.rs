@@ -272,3 +272,29 @@ fn a_purge_needs_its_token_covers_every_host_and_lasts() {
     }
     assert_eq!(purge(&cache(&origin, &[]), "/*", TOKEN).status, 403);
 }
+
+#[test]
+fn a_small_body_that_is_just_behind_its_head_gets_no_file_and_a_late_one_streams() {
+    const HEAD: &str = "HTTP/1.1 200 OK\r\nCache-Control: max-age=99\r\nConnection: close\r\nContent-Length: 4\r\n\r\n";
+    let upstream = Upstream::new();
+    let server = cache(&upstream, &[]);
+    let mut client = Client::connect(server.address);
+    for number in 0..20 {
+        client.begin("GET", &format!("/{number}"), &[]);
+        let (mut peer, _) = upstream.next();
+        peer.send(HEAD);
+        std::thread::sleep(std::time::Duration::from_millis(3));
+        peer.send("body");
+        assert_eq!(client.reply().outcome(), (200, &b"body"[..]));
+    }
+    settle(&server);
+    // On a busy machine, some are late.
+    assert!(files(&server.site).len() < 35, "{:?}", files(&server.site));
+
+    client.begin("GET", "/late", &[]);
+    let (mut peer, _) = upstream.next();
+    peer.send(HEAD).send("bo");
+    assert_eq!((client.head().status, client.bytes(2)), (200, b"bo".into()));
+    peer.send("dy");
+    assert_eq!(client.bytes(2), b"dy");
+}

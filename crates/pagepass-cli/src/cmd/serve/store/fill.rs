@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 
 use pagepass::internal::Pipe;
 use pagepass_http::Status;
-use rustix::fs::{FallocateFlags, fallocate};
 
 use super::Store;
 use super::fetch::{self, Fetch, Source};
@@ -22,8 +21,6 @@ use crate::daemon::reactor::Token;
 const LARGEST_SLICE: u64 = 256 << 20;
 /// The most pipes in one job, and as many as a worker keeps. Each job costs several wake-ups.
 const PIPES: usize = 4;
-/// Allocating this many bytes in one call is cheaper than reserving each page as it is written.
-const WORTH_ALLOCATING: u64 = 256 << 10;
 /// Requests in a row that may bring nothing. With their pauses they span about six seconds.
 const ATTEMPTS: u8 = 7;
 /// How much of its work a kill can cost a fill.
@@ -328,9 +325,6 @@ impl Batch {
     fn write(mut self, store: &Store, object: &Object, offset: u64, writes: bool) -> Written {
         let len = self.len();
         if writes && store.charge(object, len) {
-            if len >= WORTH_ALLOCATING {
-                let _ = fallocate(object.file.file(), FallocateFlags::KEEP_SIZE, offset, len);
-            }
             // Some file systems take no splice. Any other fault shows again in the write.
             let _ = object.file.splice(offset, &mut self.pipes);
             let next = offset + len - self.len();

@@ -4,7 +4,7 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use pagepass_http::caching::{self, Credentials, Policy, is_among};
 use pagepass_http::{OwnedRequest, Status, field};
@@ -26,8 +26,10 @@ use crate::cmd::serve::root::Patience;
 use crate::cmd::serve::stats::StoreResult;
 use crate::daemon::reactor::Token;
 
-/// A body of up to this size that comes with its head is kept in its record.
+/// A body of up to this size is kept in its record, if it comes within [`GATHER`] of its head.
+/// In a file of its own, it would take a descriptor for as long as it is hot.
 const INLINE: u64 = 32 << 10;
+const GATHER: Duration = Duration::from_millis(20);
 
 /// What the origin is asked.
 pub enum Question {
@@ -79,6 +81,7 @@ pub struct Lead {
     pub fetch: Fetch,
     owner: Token,
     asked: u64,
+    gathering: Option<(Draft, Instant)>,
     creating: Option<(Job<io::Result<NewBody>>, Draft)>,
 }
 
@@ -150,7 +153,7 @@ impl Plan {
 impl Lead {
     pub fn new(plan: Plan, owner: Token, now: Instant) -> Self {
         let fetch = Fetch::new(&plan.source, plan.conditions(), plan.is_head, owner, now);
-        Self { plan, fetch, owner, asked: unix_time(), creating: None }
+        Self { plan, fetch, owner, asked: unix_time(), gathering: None, creating: None }
     }
 
     pub fn set_owner(&mut self, owner: Token) {
@@ -159,7 +162,9 @@ impl Lead {
     }
 
     pub fn advance(&mut self, host: &mut impl Host) -> Verdict {
-        if let Some((job, draft)) = self.creating.take() {
+        if let Some((draft, until)) = self.gathering.take() {
+            return self.gather(draft, until, host);
+        } else if let Some((job, draft)) = self.creating.take() {
             return match job.take() {
                 Some(body) => self.begin_fill(draft, body),
                 None => {
@@ -249,7 +254,13 @@ impl Lead {
             return self.pass(head, raw);
         }
         self.store().passes.remove(&self.plan.leave.key);
-        self.begin(Draft { head, raw, key, meta, coming, size }, is_whole, host)
+        let draft = Draft { head, raw, key, meta, coming, size };
+        if !is_whole || size.unwrap_or(0) > INLINE {
+            return self.create(draft, host);
+        }
+        // A body of no stated size may be long, and its readers would wait for nothing.
+        let until = host.reactor().now() + size.map_or(Duration::ZERO, |_| GATHER);
+        self.gather(draft, until, host)
     }
 
     /// What to keep of a response, or `None` if it may not be kept or would be of no use.
@@ -347,21 +358,26 @@ impl Lead {
         Verdict::Pass(head, raw)
     }
 
-    fn begin(&mut self, draft: Draft, is_whole: bool, host: &mut impl Host) -> Verdict {
+    fn gather(&mut self, draft: Draft, until: Instant, host: &mut impl Host) -> Verdict {
         let (store, exchange) = (self.store(), &mut self.fetch.exchange);
-        if is_whole && draft.size.unwrap_or(0) <= INLINE {
-            exchange.fill(false, host);
-            let len = exchange.backlog().ready().len();
-            if exchange.has_arrived() && len <= INLINE && draft.size.is_none_or(|size| size == len)
-            {
-                store.fetched.fetch_add(len, Relaxed);
-                let body = Stored::Inline(exchange.backlog().take_front().0.into());
-                let entry = Entry::new(draft.key, draft.meta, body);
-                store.insert(&entry, self.plan.leave.stamp, false);
-                return Verdict::Answer(fresh(entry, draft.head.status), None);
-            }
+        exchange.fill(false, host);
+        let len = exchange.backlog().ready().len();
+        if exchange.has_arrived() && len <= INLINE && draft.size.is_none_or(|size| size == len) {
+            store.fetched.fetch_add(len, Relaxed);
+            let body = Stored::Inline(exchange.backlog().take_front().0.into());
+            let entry = Entry::new(draft.key, draft.meta, body);
+            store.insert(&entry, self.plan.leave.stamp, false);
+            return Verdict::Answer(fresh(entry, draft.head.status), None);
+        } else if host.reactor().now() >= until {
+            return self.create(draft, host);
         }
-        let key = draft.key;
+        host.reactor().wake_at(until, self.owner);
+        self.gathering = Some((draft, until));
+        Verdict::Wait
+    }
+
+    fn create(&mut self, draft: Draft, host: &mut impl Host) -> Verdict {
+        let (store, key) = (self.store(), draft.key);
         let job = Job::start(host, self.owner, move || {
             let (id, file) = store.folder.create_body(key)?;
             let mut body = NewBody { store, key, id, file: None, is_listed: false };
