@@ -193,12 +193,7 @@ fn the_httpwg_suite_passes_in_full_through_the_gateway() {
     let upstream = Upstream::named("hello");
     let site = Site::new();
     let mut command = site.command(&["--listen", "0", "--proxy", &upstream.to_string()]);
-    let server = site.start(&mut command);
-    let mut httpwg = Command::new("httpwg");
-    httpwg.args(["--address", &server.address.to_string()]);
-    let output = run(httpwg.args(["--frame-timeout", "20000", "--connect-timeout", "20000"]));
-    let report = String::from_utf8_lossy(&output.stderr);
-    assert_eq!(report.matches("Test passed").count(), 107, "{report}");
+    crate::http2::programs::passes_httpwg(&site.start(&mut command));
 }
 
 #[test]

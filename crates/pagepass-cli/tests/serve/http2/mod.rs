@@ -5,7 +5,7 @@ pub mod client;
 mod handler;
 mod lifecycle;
 mod limits;
-mod programs;
+pub mod programs;
 mod secure;
 mod streams;
 mod ways;

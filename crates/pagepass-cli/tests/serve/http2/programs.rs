@@ -6,13 +6,16 @@ use std::process::Command;
 use pagepass_testkit::{assert_same, bytes, need, run};
 
 use super::handler::{TOKEN, writable};
-use crate::support::{F, Site};
+use crate::support::{F, Server, Site};
 
 #[test]
 fn the_httpwg_suite_passes_in_full() {
     need!("httpwg");
     // The suite posts to `/`, and one case wants 200 for that.
-    let server = Site::new().serve(&["--health", "/"]);
+    passes_httpwg(&Site::new().serve(&["--health", "/"]));
+}
+
+pub fn passes_httpwg(server: &Server) {
     let mut httpwg = Command::new("httpwg");
     httpwg.args(["--address", &server.address.to_string()]);
     let output = run(httpwg.args(["--frame-timeout", "20000", "--connect-timeout", "20000"]));
