@@ -97,6 +97,7 @@ async fn a_truncated_file_ends_the_connection_short() {
 async fn a_client_that_leaves_is_reported() {
     let mut site = Site::new();
     File::create(site.path("huge")).unwrap().set_len(1 << 30).unwrap();
+    pagepass_testkit::age(&site.path("huge"));
     let mut socket = send(connect(site.start().await).await, &["GET /huge"]).await;
     head(&mut socket).await;
     expect(&mut socket, &[0; 100_000]).await;
