@@ -62,12 +62,10 @@ impl Http2 {
 
     /// Returns once the server has acknowledged the settings. The connection's window is wide.
     pub fn open(mut socket: Client, settings: &[(u16, u32)]) -> Self {
-        let entry =
-            |&(id, value): &(u16, u32)| [&id.to_be_bytes()[..], &value.to_be_bytes()].concat();
-        let settings: Vec<u8> = settings.iter().flat_map(entry).collect();
-        socket.send(PREFACE).send(encode(SETTINGS, 0, 0, &settings));
+        socket.send(PREFACE);
         let (replies, ended, decoder) = Default::default();
         let mut client = Self { socket, replies, ended, next_stream: 1, decoder };
+        client.set(settings);
         client.grant(0, WIDE);
         assert_eq!([(); 2].map(|()| client.until(SETTINGS).flags), [0, ACK]);
         client
@@ -75,6 +73,12 @@ impl Http2 {
 
     pub fn send(&mut self, kind: u8, flags: u8, stream: u32, payload: &[u8]) {
         self.socket.send(encode(kind, flags, stream, payload));
+    }
+
+    pub fn set(&mut self, settings: &[(u16, u32)]) {
+        let entry =
+            |&(id, value): &(u16, u32)| [&id.to_be_bytes()[..], &value.to_be_bytes()].concat();
+        self.send(SETTINGS, 0, 0, &settings.iter().flat_map(entry).collect::<Vec<_>>());
     }
 
     pub fn grant(&mut self, stream: u32, len: u32) {

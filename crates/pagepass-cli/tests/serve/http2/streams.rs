@@ -48,9 +48,12 @@ fn a_small_asset_overtakes_a_large_download() {
 fn equal_downloads_get_equal_shares_and_an_urgent_one_most() {
     let server = serve(&[]);
     for (priority, share) in [("Priority: i", 0.75..1.0), ("Priority: u=5", 0.0..0.25)] {
-        let mut client = narrow(&server);
+        // Both get their windows at once, so that neither has a head start.
+        let mut client = Http2::open(Client::narrow(server.address), &[(INITIAL_WINDOW_SIZE, 1)]);
         let [first, second] =
             [client.request("/large", &[]), client.request("/large", &[priority])];
+        (0..2).for_each(|_| drop(client.until(DATA)));
+        client.set(&[(INITIAL_WINDOW_SIZE, WIDE)]);
         while client.received(first).len().max(client.received(second).len()) < LARGE / 2 {
             client.frame().unwrap();
         }

@@ -5,7 +5,7 @@ use std::fs;
 use pagepass_testkit::{assert_same, bytes, eventually};
 
 use super::{AUTH, Ending, Sender, TOKEN, Viewer, await_len, serve};
-use crate::http2::client::{DATA, END_STREAM, Http2, INITIAL_WINDOW_SIZE, RST_STREAM};
+use crate::http2::client::*;
 use crate::support::{Client, F, Site};
 
 #[test]
@@ -156,11 +156,11 @@ fn a_stream_keeps_its_window_and_cuts_those_who_fall_out() {
     let mut stalled = Viewer::on(Client::narrow(server.address), "/tv.ts", &[]);
     let mut http2 = Http2::open(server.connect(), &[(INITIAL_WINDOW_SIZE, 0)]);
     let stream = http2.request("/tv.ts", &[]);
+    http2.until(HEADERS);
     for piece in all.chunks(STEP) {
         sender.send(piece);
         quick.expect(piece);
     }
-    assert_eq!(http2.until(RST_STREAM).stream, stream);
     eventually("only the window is on the disk", || {
         let mut files = server.daemon.descriptors();
         files.retain(|target| target.contains("/root/") && target.ends_with("(deleted)"));
@@ -171,6 +171,10 @@ fn a_stream_keeps_its_window_and_cuts_those_who_fall_out() {
     let (got, ending) = stalled.rest();
     assert_eq!(ending, Ending::Cut);
     assert_same(&got, &all[..got.len()]);
+    // A reader whose next bytes are a copy holds no file, so it is cut only when it goes on.
+    http2.grant(stream, WIDE);
+    assert_eq!(http2.until(RST_STREAM).stream, stream);
+    assert_same(http2.received(stream), &all[..http2.received(stream).len()]);
 
     assert_eq!(server.get("/tv.ts?follow=1", &[]).status, 416);
     let mut late = ["/tv.ts?follow", "/tv.ts"].map(|path| Viewer::new(&server, path, &[]));

@@ -54,6 +54,7 @@ fn a_partial_file_of_the_first_release_resumes() {
     crate::fs::write::write_all(incoming.fd(), &content.as_bytes()[64 << 10..], Some(64 << 10))
         .unwrap();
     incoming.publish(None).unwrap();
+    dir.target.finish();
     pagepass_testkit::assert_same(&fs::read(temp.path().join("f")).unwrap(), content.as_bytes());
     assert_eq!(fs::read_dir(&temp).unwrap().count(), 1);
 }
