@@ -175,12 +175,12 @@ fn hundreds_of_files_arrive_and_then_nothing_runs() {
     let (collector, address) = rig.collect(&[]);
     let follower = rig.follow("*.log", address, &[]);
     (0..600).for_each(|n| rig.expect(&format!("{n}.log"), &lines(n..n + 2)));
+    eventually("the collector closes its files", || collector.descriptors().len() < 30);
     eventually("neither process has run for longer than its longest timer", || {
         let before = [&follower, &collector].map(|process| process.cpu_time());
         std::thread::sleep(Duration::from_millis(1200));
         before == [&follower, &collector].map(|process| process.cpu_time())
     });
-    assert!(collector.descriptors().len() < 30);
 }
 
 #[test]

@@ -11,10 +11,12 @@ use std::process::Command;
 use pagepass_testkit::{is_root, need, run, skip};
 
 const PAGEPASS: &str = env!("CARGO_BIN_EXE_pagepass");
-const COMMANDS: [&str; 11] = [
+const COMMANDS: [&str; 13] = [
     "serve",
     "relay",
     "copy",
+    "sync",
+    "sign",
     "pipe",
     "follow",
     "collect",

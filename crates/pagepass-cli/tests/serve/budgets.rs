@@ -88,7 +88,7 @@ fn unread_listings_and_archives_wait_their_turn_and_hold_up_nobody_else() {
 fn a_connection_that_only_hoards_is_timed_out() {
     let site = Site::new();
     site.write("d/f", bytes(1, 1 << 20));
-    let server = site.serve(&["--stall-timeout", "300ms"]);
+    let server = site.serve(&["--stall-timeout", "1s"]);
     let mut client = Http2::open(server.connect(), &[(INITIAL_WINDOW_SIZE, 0)]);
     (0..10).for_each(|_| _ = client.request("/d/?tar", &[]));
     assert_eq!(client.rest().iter().filter(|frame| frame.kind == HEADERS).count(), 4);

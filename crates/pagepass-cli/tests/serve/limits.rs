@@ -14,7 +14,7 @@ fn open_connections(server: &Server, worker: usize) -> u64 {
 
 #[test]
 fn a_trickled_head_gets_408_and_an_idle_connection_is_closed() {
-    let server = Site::new().serve(&["--header-timeout", "500ms", "--idle-timeout", "200ms"]);
+    let server = Site::new().serve(&["--header-timeout", "1s", "--idle-timeout", "200ms"]);
     let (mut slow, mut idle, mut silent) = (server.connect(), server.connect(), server.connect());
     slow.send("GET /F HTTP/1.1\r\nA: ");
     assert_eq!(idle.get("/F").body, F);

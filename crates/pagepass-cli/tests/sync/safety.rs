@@ -169,12 +169,20 @@ fn a_link_that_drops_at_random_moments_is_made_again() {
     for way in [Way::Push, Way::Pull] {
         let (stage, mut rng) = (Stage::new(way), fastrand::Rng::with_seed(way as u64));
         two_versions(&stage);
-        // Each far end is killed after its own delay.
-        let delays = [(); 3].map(|()| format!("0.{:03}", rng.u32(150..400))).join(" ");
-        stage.sh(&format!(
-            "printf '%s\\n' {delays} 60 > delays; sed -i 's/^exec /delay=$(head -1 delays); sed -i 1d delays; exec timeout -s KILL $delay /' rsh"
-        ));
-        let totals = stage.totals("-a --delete --bwlimit=6M --retries=20 @src/ %dst");
+        let totals = std::thread::scope(|scope| {
+            let run =
+                scope.spawn(|| stage.totals("-a --delete --bwlimit=4M --retries=20 @src/ %dst"));
+            // A first connection that fails is an error, and is not made again.
+            eventually("the copy has begun", || stage.path("dst/.new.pagepass-part").exists());
+            let mut killed = None;
+            for _ in 0..3 {
+                let next = || far_end(&stage).filter(|&far| Some(far) != killed);
+                eventually("it connects", || next().is_some() || run.is_finished());
+                std::thread::sleep(Duration::from_millis(rng.u64(..250)));
+                killed = next().inspect(|&far| _ = kill_process(far, Signal::KILL));
+            }
+            run.join().unwrap()
+        });
         assert!(totals["network"]["reconnects"].as_u64() >= Some(1), "{totals}");
         assert_alike(&stage.path("dst"), &stage.path("src"));
     }

@@ -85,15 +85,15 @@ fn a_request_of_each_framing_is_spliced_or_else_copied() {
 
 #[test]
 fn each_event_passes_at_once_and_trailers_follow() {
-    let (server, upstream) = gateway(&["--proxy-timeout=100ms"]);
+    let (server, upstream) = gateway(&["--proxy-timeout=1s"]);
     let mut client = server.connect();
     client.begin("GET", "/api", &[]);
     let (mut peer, _) = upstream.next();
     peer.send(format!("HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n{CHUNKED}\r\n\r\n"));
     assert_eq!(client.head().status, 200);
-    for _ in 0..2 {
-        // A stream may pause for longer than other responses.
-        std::thread::sleep(std::time::Duration::from_millis(250));
+    // A stream may pause for longer than other responses.
+    for seconds in [0, 2] {
+        std::thread::sleep(std::time::Duration::from_secs(seconds));
         peer.send("9;x=y\r\ndata: a\n\n\r\n");
         assert_eq!(client.bytes(14), b"9\r\ndata: a\n\n\r\n");
     }

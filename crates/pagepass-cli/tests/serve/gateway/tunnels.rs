@@ -69,7 +69,7 @@ fn an_idle_tunnel_holds_no_pipe_and_outlives_a_reload() {
 
 #[test]
 fn a_reset_is_passed_on_and_silence_ends_a_tunnel() {
-    let (server, upstream) = gateway(&["--stream-timeout=300ms"]);
+    let (server, upstream) = gateway(&["--stream-timeout=1s"]);
     let (mut client, peer) = open(&server, &upstream);
     peer.reset();
     assert!(client.0.read(&mut [0]).is_err());

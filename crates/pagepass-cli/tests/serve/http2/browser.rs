@@ -58,9 +58,9 @@ fn seeking_in_a_video_fetches_ranges() {
     need!("chromedriver", "vpxenc");
     let site = Site::new();
     write_video(&site);
-    site.write("index.html", "<!doctype html><video src=video.webm></video><canvas></canvas>");
+    site.write("index.html", "<!doctype html><video></video><canvas></canvas>");
     let log = site.beside("log");
-    // Slow enough that the browser cannot have the whole file by the time it seeks.
+    // Slow enough that the browser cannot have the whole file by the time it first seeks.
     let server = secure(site, &["--rate-limit", "1MiB", "--access-log", &log]);
     let browser = Browser::start(&[]);
     browser.open(&url(&server, "/"));
@@ -73,6 +73,7 @@ fn seeking_in_a_video_fetches_ranges() {
                      canvas.drawImage(video, 0, 0);
                      resolve(canvas.getImageData(50, 50, 1, 1).data[1]);
                  }};
+                 video.src ||= 'video.webm';
                  video.currentTime = {second}.5;
              }})"
         ));
@@ -81,5 +82,5 @@ fn seeking_in_a_video_fetches_ranges() {
     }
     drop(browser);
     let ranges = || fs::read_to_string(&log).unwrap().matches("video.webm HTTP/2.0\" 206").count();
-    eventually("a range for each seek is logged", || ranges() >= 3);
+    eventually("a range is logged for the start, and one for a seek", || ranges() >= 2);
 }

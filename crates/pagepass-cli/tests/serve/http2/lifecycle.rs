@@ -74,7 +74,7 @@ fn a_client_that_ignores_the_first_goaway_gets_the_last_anyway() {
 
 #[test]
 fn pings_keep_neither_an_idle_nor_a_stalled_connection_open() {
-    let server = Site::new().serve(&["--idle-timeout", "300ms", "--stall-timeout", "300ms"]);
+    let server = Site::new().serve(&["--idle-timeout", "1s", "--stall-timeout", "1s"]);
     for window in [WIDE, 1] {
         let mut client = Http2::open(server.connect(), &[(INITIAL_WINDOW_SIZE, window)]);
         client.request("/F", &[]);
@@ -105,7 +105,7 @@ fn a_download_that_moves_outlasts_the_timeouts() {
 
 #[test]
 fn an_unfinished_header_block_times_out() {
-    let server = Site::new().serve(&["--header-timeout", "300ms"]);
+    let server = Site::new().serve(&["--header-timeout", "1s"]);
     let mut client = Http2::connect(&server);
     client.send(HEADERS, END_STREAM, 1, &block("GET", "/F", &[]));
     assert_eq!(client.until(GOAWAY).number(0), 0);

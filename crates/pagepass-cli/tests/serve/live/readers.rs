@@ -10,13 +10,13 @@ use crate::support::F;
 
 #[test]
 fn a_waiting_reader_outlasts_every_timeout() {
-    let server = serve(&["--idle-timeout=300ms", "--stall-timeout=300ms"]);
+    let server = serve(&["--idle-timeout=1s", "--stall-timeout=1s"]);
     let mut viewer = Viewer::new(&server, "/F?follow", &[]);
     let mut http2 = Http2::connect(&server);
     let stream = http2.request("/F?follow", &[]);
     viewer.expect(F);
     http2.until(DATA);
-    std::thread::sleep(Duration::from_secs(1));
+    std::thread::sleep(Duration::from_secs(2));
     append(&server, "F", "abc");
     viewer.expect("abc");
     http2.until(DATA);

@@ -40,7 +40,7 @@ fn until_cut(client: &mut Client) -> Vec<u8> {
 #[test]
 fn all_clients_read_one_fetch_as_it_arrives_though_the_first_leaves() {
     let (upstream, body) = (Upstream::new(), bytes(1, 2 * MIB));
-    let server = cache(&upstream, &["--stall-timeout=200ms"]);
+    let server = cache(&upstream, &["--stall-timeout=1s"]);
     let first = begin(&server, &[]);
     let (mut peer, _) = upstream.next();
     let mut clients: Vec<_> = (0..20).map(|_| begin(&server, &[])).collect();
@@ -53,11 +53,13 @@ fn all_clients_read_one_fetch_as_it_arrives_though_the_first_leaves() {
         assert_same(&client.bytes(1000), &body[..1000]);
     }
     // Waiting for the origin is no stall of theirs.
-    std::thread::sleep(std::time::Duration::from_millis(400));
-    peer.send(&body[1000..]);
-    clients
-        .iter_mut()
-        .for_each(|client| assert_same(&client.bytes(body.len() - 1000), &body[1000..]));
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    std::thread::scope(|scope| {
+        for client in &mut clients {
+            scope.spawn(|| assert_same(&client.bytes(body.len() - 1000), &body[1000..]));
+        }
+        peer.send(&body[1000..]);
+    });
     assert_eq!(status(&server.get("/a", &[])), "hit");
     assert!(upstream.is_untouched());
     assert!(server.sent_by("sendfile") >= 21 * body.len() as u64);
