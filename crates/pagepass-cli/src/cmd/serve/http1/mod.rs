@@ -3,13 +3,12 @@
 mod exchange;
 mod forward;
 mod pending_log;
+mod upload;
 
 use std::io;
-use std::time::{Duration, Instant};
 
 use pagepass_http::http1::{self, Framing, Head, Refusal};
 use pagepass_http::{Method, Status, Version};
-use rustix::io::ioctl_fionread;
 
 use super::context::{Context, Done};
 use super::deferred::{Answer, answer};
@@ -21,6 +20,7 @@ use super::upload::{BodyReader, Receiver};
 use exchange::{Exchange, SKIP_UP_TO, push_part, render_head};
 use forward::Forwarded;
 use pending_log::PendingLog;
+use upload::Held;
 
 /// Pipelined requests answered into one write. Each may hold a file open until it is sent.
 const BATCH: usize = 64;
@@ -30,10 +30,6 @@ const BATCH_BYTES: u64 = 256 << 10;
 /// closed. That saves a shutdown, a wake-up and a read on each short connection.
 const CLOSE_AT_ONCE_UP_TO: u64 = 64 << 10;
 
-/// Replies to pipelined uploads wait until the client has paused this long, or this many bytes do.
-const HOLD_TIME: Duration = Duration::from_millis(50);
-const HOLD_BYTES: u64 = 256 << 10;
-
 pub struct Http1 {
     state: State,
     /// Whole requests may be waiting in the input.
@@ -41,14 +37,6 @@ pub struct Http1 {
     pending_log: PendingLog,
     /// Once the client has sent an upload without waiting for the reply to the last.
     held: Option<Box<Held>>,
-}
-
-/// Replies that are queued and not sent yet. A client that does not wait for replies may never read
-/// them, as ffmpeg does not. One that reached it would turn its close into a reset, which destroys
-/// the uploads that are still in its send buffer.
-struct Held {
-    len: u64,
-    until: Instant,
 }
 
 enum State {
@@ -150,24 +138,6 @@ impl Http1 {
         };
         client.wait_for(wait, context.now());
         Ok(Next::Stay)
-    }
-
-    /// Whether nothing waits to be sent.
-    fn is_clear(&self, client: &Downstream) -> bool {
-        client.queued() == self.held.as_ref().map_or(0, |held| held.len)
-    }
-
-    fn keeps_holding(&mut self, client: &Downstream, context: &mut Context<'_>) -> bool {
-        let may_hold =
-            self.is_clear(client) && !client.at_end && !matches!(self.state, State::Ending(_));
-        let Some(held) = self.held.as_mut().filter(|held| held.len > 0) else { return false };
-        let is_busy = matches!(self.state, State::Waiting(_));
-        if !may_hold || held.len > HOLD_BYTES || !(is_busy || context.now() < held.until) {
-            held.len = 0;
-        } else if !is_busy {
-            context.reactor.wake_at(held.until, client.token);
-        }
-        held.len > 0
     }
 
     fn consume(
@@ -310,27 +280,6 @@ impl Http1 {
         };
     }
 
-    /// Hands what there is of an upload's body to a job.
-    fn receive(&mut self, client: &mut Downstream, input: &mut &[u8], context: &mut Context<'_>) {
-        let State::Receiving(upload) = &self.state else { return };
-        let from_socket = upload.1.reads_socket() && client.readable;
-        if !from_socket && input.is_empty() && !upload.1.is_whole() {
-            return;
-        }
-        let State::Receiving(upload) = std::mem::replace(&mut self.state, State::Ready) else {
-            return;
-        };
-        let (exchange, mut receiver) = *upload;
-        receiver.input.extend_from_slice(std::mem::take(input));
-        // The job reads until EAGAIN, so any edge from now on is news.
-        client.readable &= !receiver.reads_socket();
-        self.state = State::Waiting(Box::new(exchange));
-        context.on_upload(client.token, 0, move || {
-            receiver.advance();
-            Done::Received(receiver)
-        });
-    }
-
     pub fn done(
         &mut self,
         client: &mut Downstream,
@@ -338,8 +287,7 @@ impl Http1 {
         input: &mut Vec<u8>,
         context: &mut Context<'_>,
     ) -> io::Result<()> {
-        let until = context.now() + HOLD_TIME;
-        self.held.iter_mut().for_each(|held| held.until = until);
+        self.held.iter_mut().for_each(|held| held.prolong(context.now()));
         match (std::mem::replace(&mut self.state, State::Ending(Next::Linger)), done) {
             (State::Waiting(exchange), Done::Response(response)) => {
                 context.local.response = response;
@@ -348,36 +296,11 @@ impl Http1 {
             (State::Waiting(exchange), Done::Forward(forward)) => {
                 self.take_answer(Answer::Forward(forward), *exchange, client, context);
             }
-            (State::Waiting(mut exchange), Done::Upload(upload)) => {
-                if std::mem::take(&mut exchange.expects_continue) {
-                    client.queue(context).push_bytes(b"HTTP/1.1 100 Continue\r\n\r\n");
-                }
-                let body =
-                    exchange.body.take().map_or(BodyReader::new(Framing::Length(0)), |body| *body);
-                let receiver = Receiver::new(upload, body, &client.transport);
-                self.state = State::Receiving(Box::new((*exchange, Box::new(receiver))));
+            (State::Waiting(exchange), Done::Upload(upload)) => {
+                self.begin_upload(*exchange, upload, client, context);
             }
-            (State::Waiting(mut exchange), Done::Received(mut receiver)) => {
-                client.readable |= receiver.socket_may_hold_more();
-                receiver.count(context.stats());
-                let Some(response) = receiver.response.take() else {
-                    self.state = State::Receiving(Box::new((*exchange, receiver)));
-                    return Ok(());
-                };
-                input.append(&mut receiver.input);
-                exchange.keep_alive &= receiver.is_whole();
-                context.local.response = response;
-                let is_pipelined = || {
-                    !input.is_empty() || ioctl_fionread(&client.transport).is_ok_and(|len| len > 0)
-                };
-                let holds = self.is_clear(client) && (self.held.is_some() || is_pipelined());
-                self.respond(*exchange, client, context);
-                if holds {
-                    self.held = Some(Box::new(Held { len: client.queued(), until }));
-                }
-                if !receiver.is_whole() {
-                    self.state = State::Ending(Next::Linger);
-                }
+            (State::Waiting(exchange), Done::Received(receiver)) => {
+                self.take_received(*exchange, receiver, client, input, context);
             }
             (State::Streaming(exchange, _), Done::Produced(produced)) => {
                 let is_chunked = exchange.is_open_ended && exchange.version == Version::Http11;
