@@ -38,9 +38,9 @@
 pub(crate) mod backlog;
 mod ranges;
 pub(crate) mod storage;
-mod version;
+pub(crate) mod version;
 #[cfg(zero_copy)]
-mod watch;
+pub(crate) mod watch;
 
 use std::fs::File;
 use std::ops::Range;

@@ -56,8 +56,10 @@ pub(super) enum Verdict {
 
 /// What a watch has reported.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Events {
+pub struct Events {
+    /// The file's bytes or size were changed.
     pub written: bool,
+    /// Its attributes or names were, and no event was lost.
     pub touched: bool,
 }
 

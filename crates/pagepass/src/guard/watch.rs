@@ -4,9 +4,8 @@
 //! milliseconds. Nobody waits on it: whoever wants to know takes in the events for all.
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
@@ -40,14 +39,14 @@ struct Counts {
 
 /// Reports what has happened to one file since the watch began.
 #[derive(Debug)]
-pub(super) struct Watch {
+pub struct Watch {
     descriptor: i32,
     start: Counts,
 }
 
 impl Watch {
     /// `None` without `/proc`, or if the user has no instance or watch left.
-    pub fn new(file: &File) -> Option<Self> {
+    pub fn new(file: impl AsFd) -> Option<Self> {
         let mut instance = lock();
         if instance.is_none() {
             let inotify = inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC).ok()?;
@@ -55,7 +54,7 @@ impl Watch {
                 Some(Instance { inotify, process: std::process::id(), files: HashMap::new() });
         }
         let instance = own(&mut instance)?;
-        let path = format!("/proc/thread-self/fd/{}", file.as_raw_fd());
+        let path = format!("/proc/thread-self/fd/{}", file.as_fd().as_raw_fd());
         let events = WatchFlags::MODIFY | WatchFlags::ATTRIB | WatchFlags::MOVE_SELF;
         let descriptor =
             inotify::add_watch(&instance.inotify, path, events | WatchFlags::MASK_ADD).ok()?;
@@ -68,15 +67,30 @@ impl Watch {
         Some(Self { descriptor, start: watched.counts })
     }
 
-    pub fn events(&self) -> Events {
+    pub(super) fn events(&self) -> Events {
+        self.counts().since(self.start)
+    }
+
+    /// What has happened, after which the watch begins anew.
+    pub fn take_events(&mut self) -> Events {
+        let now = self.counts();
+        now.since(std::mem::replace(&mut self.start, now))
+    }
+
+    fn counts(&self) -> Counts {
         let mut instance = lock();
-        let Some(instance) = own(&mut instance) else { return Events::default() };
+        let Some(instance) = own(&mut instance) else { return self.start };
         instance.catch_up();
-        let now = instance.files[&self.descriptor].counts;
+        instance.files[&self.descriptor].counts
+    }
+}
+
+impl Counts {
+    fn since(self, start: Self) -> Events {
         Events {
-            written: now.writes > self.start.writes,
+            written: self.writes > start.writes,
             // Among lost events there may have been a write, so nothing is explained then.
-            touched: now.touches > self.start.touches && now.gaps == self.start.gaps,
+            touched: self.touches > start.touches && self.gaps == start.gaps,
         }
     }
 }

@@ -6,7 +6,7 @@ pub mod page_cache;
 #[cfg(zero_copy)]
 pub use crate::{
     buffer::Buffer,
-    guard::backlog::queued,
+    guard::{backlog::queued, version::Events, watch::Watch as EventWatch},
     pipe::Pipe,
     queue::{PieceRef, QueuedFile, SendQueue, Tally},
     sys::socket::{set_option, unacknowledged},

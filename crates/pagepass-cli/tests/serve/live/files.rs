@@ -3,7 +3,7 @@
 use std::fs::{self, OpenOptions};
 use std::os::unix::fs::FileExt;
 
-use pagepass_testkit::{age, assert_same, bytes};
+use pagepass_testkit::{Signal, age, assert_same, bytes};
 
 use super::{Ending, Viewer, append, serve};
 use crate::support::{Client, F, Site};
@@ -118,6 +118,30 @@ fn no_change_but_an_append_gets_a_wrong_byte_to_a_reader() {
         assert_same(&got, &old[..got.len()]);
         assert_eq!(server.get(&path, &[&slow.head.echo("etag", "If-Match")]).status, 412);
     }
+}
+
+#[test]
+fn touch_cuts_no_reader_and_hides_no_overwrite() {
+    let server = serve(&[]);
+    let mut viewer = Viewer::new(&server, "/F?follow", &[]);
+    append(&server, "F", bytes(1, 20_000));
+    viewer.expect(F).expect(bytes(1, 20_000));
+    let touch = || pagepass_testkit::run(std::process::Command::new("touch").arg(server.path("F")));
+    // Each new reader makes the server look at the file.
+    for _ in 0..2 {
+        Viewer::new(&server, "/F?follow=end", &[]);
+        touch();
+    }
+    Viewer::new(&server, "/F?follow=end", &[]);
+    append(&server, "F", "more");
+    viewer.expect("more");
+
+    server.daemon.signal(Signal::STOP);
+    let file = OpenOptions::new().write(true).open(server.path("F")).unwrap();
+    file.write_all_at(b"other", 10_000).unwrap();
+    touch();
+    server.daemon.signal(Signal::CONT);
+    viewer.ends(Ending::Cut);
 }
 
 #[test]

@@ -11,6 +11,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
+use pagepass::internal::EventWatch;
 use quick_cache::sync::Cache;
 use rustix::fs::{AtFlags, SeekFrom, StatxFlags, seek, statx};
 
@@ -54,6 +55,8 @@ pub struct Watch {
 struct Seen {
     mark: Mark,
     modified: (i64, u32),
+    /// What has happened to it since before it had that time.
+    events: Option<EventWatch>,
     /// Its length at the last round, and for how many rounds its name has been gone.
     len_at_round: u64,
     nameless: u32,
@@ -67,6 +70,7 @@ impl Watch {
         name: (Root, Vec<u8>),
     ) -> io::Result<Arc<Self>> {
         let file = OpenFile::growing(file)?;
+        let events = storage.is_local().then(|| EventWatch::new(&file)).flatten();
         let (len, modified) = status(&file)?;
         let mark = Mark::take(file.as_fd(), inode.1, len)?;
         let progress = Growing::new(());
@@ -78,7 +82,7 @@ impl Watch {
             inode,
             name,
             progress,
-            seen: Mutex::new(Seen { mark, modified, len_at_round: len, nameless: 0 }),
+            seen: Mutex::new(Seen { mark, modified, events, len_at_round: len, nameless: 0 }),
             recent: Mutex::default(),
             is_due: Default::default(),
         }))
@@ -126,7 +130,9 @@ impl Watch {
 
     /// Fails if the file was written and did not grow. An append that is half done looks the same,
     /// since it sets the time first.
-    fn settled_status(&self, seen: &Seen) -> io::Result<(u64, (i64, u32))> {
+    fn settled_status(&self, seen: &mut Seen) -> io::Result<(u64, (i64, u32))> {
+        let mut take = || seen.events.as_mut().map(EventWatch::take_events).unwrap_or_default();
+        let before = take();
         for attempt in 0..SECOND_LOOKS {
             let (len, modified) = status(&self.file)?;
             // An empty file has nothing to rewrite, and a remote one's time moves again when its
@@ -140,7 +146,13 @@ impl Watch {
             // On ext4, btrfs and tmpfs this waits for a write that is under way.
             let _ = seek(&self.file, SeekFrom::Data(0));
         }
-        Err(rewritten())
+        // Only now, since an event follows the change that it reports.
+        let (now, since) = (status(&self.file)?, take());
+        if before.written || since.written || !(before.touched || since.touched) {
+            return Err(rewritten());
+        }
+        seen.modified = now.1;
+        Ok(now)
     }
 
     fn remember(&self, offset: u64, appended: Option<Vec<u8>>) {
