@@ -34,9 +34,9 @@ const EXPIRY: Duration = Duration::from_secs(1);
 const WARM: Duration = Duration::from_secs(5);
 /// Unused for this long, an open file is closed, so that its disk can be unmounted.
 const IDLE: Duration = Duration::from_secs(30);
-/// Once the cache is full, a path must be asked for this often before it displaces another. So a
-/// scan evicts nothing, and an even load over too many files does not churn the watches. Watching a
-/// file costs as much as two misses, so only the first sixteenth of the cache takes one at first sight.
+/// A path must be asked for this often before it is cached, since watching a file takes the system
+/// calls of four misses. So a scan evicts nothing, and an even load over too many files does not
+/// churn the watches. Only the first sixteenth of the cache takes a file at first sight.
 const SIGHTINGS: u8 = 3;
 /// Slots for recent misses.
 const RECENT: usize = 1 << 14;
@@ -242,13 +242,9 @@ impl Cache {
             *cold = Some(Cold::new(site, path, &root.open, codings));
         }
         let node = found?;
-        let needed = match (&node, self.entries.weight() / (CAPACITY / 16)) {
-            (Node::File(_), 0) => 1,
-            (Node::File(_), ..15) => 2,
-            _ => SIGHTINGS,
-        };
+        let is_welcome = matches!(node, Node::File(_)) && self.entries.weight() < CAPACITY / 16;
         self.back_off = self.back_off.saturating_sub(1);
-        if self.back_off == 0 && sightings >= needed {
+        if self.back_off == 0 && (is_welcome || sightings >= SIGHTINGS) {
             match self.watched(&root, site, path, &node, now) {
                 Some(entry) => self.entries.insert(Key(site.id, path.into()), entry),
                 None if sightings >= SIGHTINGS && self.free_watches() => {}

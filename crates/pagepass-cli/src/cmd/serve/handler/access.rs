@@ -55,6 +55,10 @@ impl<'a> Exchange<'a> {
     /// Passes if the visitor has `right` at `path`. A secret is checked only if it matters.
     pub(super) fn authorize(&mut self, right: Right, path: &[u8]) -> Result<(), Halt> {
         let site = self.site;
+        let knows_nobody = site.credentials.is_none() && site.link_keys.is_none();
+        if right == Right::Read && knows_nobody && !site.guards_reads() {
+            return Ok(());
+        }
         self.recognise()?;
         let permits = |visitor: &Visitor| site.permits(visitor, right, path);
         // A listing or an index may have come for this turn, and would not get as far on it.
