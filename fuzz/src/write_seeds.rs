@@ -29,6 +29,7 @@ fn main() -> io::Result<()> {
                 b"{\"log\":\"a\\n\",\"stream\":\"stderr\"}\nError\n\tat b\n".to_vec(),
             ],
         ),
+        ("rotated", vec![b"a.log/a.log.1.gz".to_vec(), b"a.log/a-2026-03-01.2.log".to_vec()]),
         ("filter", vec![b"+ /a/**/[!b-c]*\nP,! *.o/\n!\nhide a/***\na/b.o".to_vec()]),
         (
             "listing",
