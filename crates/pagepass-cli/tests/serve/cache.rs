@@ -243,8 +243,8 @@ fn a_scan_neither_flushes_the_cache_nor_passes_the_cap_on_watches() {
     (0..10).for_each(|n| assert_eq!(client.get(&format!("/hot/{n}")).status, 200));
     assert_eq!(server.metric("cache_misses_total"), misses);
 
-    // A file that becomes popular still gets in.
-    heat(&server, &mut client, "/cold/599");
+    // Files that become popular still get in, also once the cache is full.
+    (0..100).for_each(|n| heat(&server, &mut client, &format!("/cold/{n}")));
     let infos = fs::read_dir(format!("/proc/{}/fdinfo", server.daemon.pid())).unwrap();
     let watches: usize = infos
         .filter_map(|info| fs::read_to_string(info.ok()?.path()).ok())
