@@ -3,7 +3,7 @@ use std::net::SocketAddr;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -86,12 +86,23 @@ impl Daemon {
 
     /// The CPU time of the process's live threads, to tell waiting from spinning.
     pub fn cpu_time(&self) -> Duration {
+        let nanos = |stat: String| stat.split(' ').next()?.parse::<u64>().ok();
+        Duration::from_nanos(self.of_threads("schedstat").filter_map(nanos).sum())
+    }
+
+    /// Waits a little while any thread is running or would be. One that was preempted just after a
+    /// send has not counted it yet, though the test has the bytes.
+    pub fn settle(&self) {
+        let end = Instant::now() + Duration::from_millis(500);
+        while self.of_threads("stat").any(|stat| stat.contains(") R ")) && Instant::now() < end {
+            std::thread::sleep(Duration::from_micros(200));
+        }
+    }
+
+    /// This file of each live thread's folder in `/proc`.
+    fn of_threads(&self, name: &str) -> impl Iterator<Item = String> {
         let tasks = std::fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap();
-        let nanos = tasks.filter_map(|task| {
-            let stat = std::fs::read_to_string(task.ok()?.path().join("schedstat")).ok()?;
-            stat.split(' ').next()?.parse::<u64>().ok()
-        });
-        Duration::from_nanos(nanos.sum())
+        tasks.filter_map(move |task| std::fs::read_to_string(task.ok()?.path().join(name)).ok())
     }
 
     /// What the process's open descriptors point at, such as `pipe:[123]` or a path.

@@ -84,6 +84,7 @@ impl Relay {
     /// The sum of the samples whose line contains every word of `words`.
     #[track_caller]
     pub fn metric(&self, words: &str) -> u64 {
+        self.daemon.settle();
         let mut scrape = connect(self.daemon.address("metrics on"));
         scrape.write_all(b"GET /metrics HTTP/1.1\r\n\r\n").unwrap();
         let page = io::read_to_string(scrape).unwrap();

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::time::{Duration, Instant};
 
-use pagepass_testkit::{assert_same, bytes};
+use pagepass_testkit::{assert_same, bytes, eventually};
 
 use super::client::*;
 use crate::support::{Client, F, Server, Site};
@@ -22,6 +22,14 @@ fn narrow(server: &Server) -> Http2 {
     Http2::open(Client::narrow(server.address), &[(INITIAL_WINDOW_SIZE, WIDE)])
 }
 
+/// Reads nothing until the server has answered, so that no download gets further meanwhile.
+fn get_small(server: &Server, client: &mut Http2, fields: &[&str]) {
+    let answered = || server.metric("responses_total{status=\"2xx\"}");
+    let (before, stream) = (answered(), client.request("/F", fields));
+    eventually("it is answered", || answered() > before);
+    assert_eq!(client.reply(stream).body, F);
+}
+
 fn truncate(server: &Server, len: usize) {
     File::options().write(true).open(server.path("large")).unwrap().set_len(len as u64).unwrap();
 }
@@ -36,10 +44,9 @@ fn a_small_asset_overtakes_a_large_download() {
         (&["Priority: u=0"], &["Priority: u=7"], 3 << 20),
     ] {
         let mut client = narrow(&server);
-        client.get("/F");
         let large = client.request("/large", of_large);
         client.until(DATA);
-        assert_eq!(client.ask("GET", "/F", of_small, b"").body, F);
+        get_small(&server, &mut client, of_small);
         assert!(client.received(large).len() < most, "{}", client.received(large).len());
     }
 }
@@ -85,7 +92,7 @@ fn a_cancelled_download_stops() {
     let large = client.request("/large", &[]);
     client.until(DATA);
     client.cancel(large);
-    (0..3).for_each(|_| assert_eq!(client.get("/F").body, F));
+    (0..3).for_each(|_| get_small(&server, &mut client, &[]));
     assert!(client.received(large).len() < 1 << 20);
 }
 

@@ -93,7 +93,7 @@ fn a_cut_upload_resumes_and_asks_if_another_writer_came_between() {
     };
     browser.open(&server.url("/"));
     browser.devtools("Network.enable", json!({}));
-    link_speed(1 << 20);
+    link_speed(300_000);
     // The connection is cut, as far as the page can tell.
     browser.run(
         "const send = XMLHttpRequest.prototype.send;

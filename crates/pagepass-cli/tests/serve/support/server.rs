@@ -95,6 +95,7 @@ impl Server {
 
     /// The sample that starts with `pagepass_serve_` and `name`, labels included.
     pub fn metric(&self, name: &str) -> u64 {
+        self.daemon.settle();
         let page = Client::connect(self.daemon.address("metrics at")).get("/metrics").text();
         let start = format!("pagepass_serve_{name} ");
         let value = page.lines().find_map(|line| line.strip_prefix(&start));

@@ -22,7 +22,7 @@ use crate::cmd::serve::site::Site;
 use crate::daemon::log::errors;
 use crate::daemon::reactor::Pool;
 
-/// Each holds a descriptor and an inotify watch, however many readers it has.
+/// Each holds a descriptor and two inotify watches, however many readers it has.
 const MOST_FILES: usize = 4096;
 /// The period of [`Watch::round`], which also makes up for any event that was lost.
 const ROUND: Duration = Duration::from_secs(1);
