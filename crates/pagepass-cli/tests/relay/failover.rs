@@ -53,7 +53,8 @@ fn failing_back_and_closing_sessions_are_choices() {
         relay.daemon.line(&format!("backend {a} is up"));
         assert_eq!(name_of(&relay.connect()), after);
         b_is_well.store(false, Relaxed);
-        eventually("the first is used again", || name_of(&relay.connect()) == 'a');
+        relay.daemon.line(&format!("backend {b} is down"));
+        assert_eq!(name_of(&relay.connect()), 'a');
     }
 }
 
