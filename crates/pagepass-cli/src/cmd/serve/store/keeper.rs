@@ -100,6 +100,7 @@ impl Store {
         if self.lock().entry_of(object).is_none() {
             return;
         }
+        self.lock().syncing += 1;
         match object.sync() {
             Ok(()) => self.save_soon(&mut self.lock(), object.key),
             Err(error) => {
@@ -107,6 +108,7 @@ impl Store {
                 self.report("sync an object", error);
             }
         }
+        self.lock().syncing -= 1;
     }
 
     fn keep(&self) {

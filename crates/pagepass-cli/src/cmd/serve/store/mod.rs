@@ -89,6 +89,8 @@ struct State {
     chores: VecDeque<Chore>,
     /// The chores that save a record.
     unsaved: usize,
+    /// The bodies that are being synced, or were and have no record queued yet.
+    syncing: usize,
     tickets: u64,
     is_scanned: [bool; 256],
     /// URLs that were invalidated before their shard was scanned.
@@ -135,6 +137,7 @@ impl Store {
             flights: HashMap::default(),
             chores: VecDeque::new(),
             unsaved: 0,
+            syncing: 0,
             tickets: 0,
             is_scanned: [false; 256],
             doomed: HashSet::default(),
@@ -182,7 +185,7 @@ impl Store {
             it.ticket.is_some()
                 || it.entry.object().is_some_and(|it| it.synced() != it.file.ranges())
         };
-        let unsaved = state.pinned.values().filter(is_unsettled).count();
+        let unsaved = state.pinned.values().filter(is_unsettled).count().max(state.syncing);
         let gauges = [
             ("serve_store_objects", "Objects in the store.", state.index.len() as u64),
             ("serve_store_bytes", "The room that they take.", state.index.bytes()),
