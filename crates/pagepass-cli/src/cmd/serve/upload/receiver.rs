@@ -133,7 +133,8 @@ impl Receiver {
         let result = self.pump(&mut upload);
         self.moved = upload.take_moved();
         match result {
-            Err(response) => self.response = Some(response),
+            // The part is written and unlocked before the reply, so that it can be resumed at once.
+            Err(response) => (upload.staging, self.response) = (None, Some(response)),
             Ok(()) if self.is_whole() => self.response = Some(upload.finish()),
             Ok(()) => self.upload = Some(upload),
         }
