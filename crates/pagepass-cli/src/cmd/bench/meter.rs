@@ -9,7 +9,7 @@ use crate::sys::{syscalls, usage};
 
 /// In a shorter measurement, reading the clocks is much of the time.
 const SHORTEST_CHECKED: Duration = Duration::from_micros(50);
-/// A virtual machine can lose its core unseen, but not in most of this many measurements.
+/// A virtual machine can lose its core unseen, but hardly in every one of this many measurements.
 const FEWEST_CHECKED: usize = 5;
 
 /// Counting system calls slows them down, so it gets a turn of its own.
@@ -30,6 +30,8 @@ pub struct Sample {
     pub sampled_total: Duration,
     /// For each measurement in which the thread never left its core: CPU time over elapsed time.
     pub busy_shares: Vec<f64>,
+    /// The measurements in which it did leave its core.
+    pub interrupted: usize,
     pub context_switches: u64,
     pub cache_misses: Option<u64>,
     pub syscalls: Option<u64>,
@@ -65,6 +67,7 @@ fn time(work: impl FnOnce() -> io::Result<u64>) -> io::Result<Sample> {
         sampled_user: after.sampled_user.saturating_sub(before.sampled_user),
         sampled_total: after.sampled_total.saturating_sub(before.sampled_total),
         busy_shares: never_waited.then(|| cpu.div_duration_f64(elapsed)).into_iter().collect(),
+        interrupted: usize::from(context_switches > 0),
         context_switches,
         cache_misses: counter.and_then(|mut counter| counter.read()).ok(),
         ..Sample::default()
@@ -80,6 +83,7 @@ impl Sample {
         self.sampled_user += other.sampled_user;
         self.sampled_total += other.sampled_total;
         self.busy_shares.extend(other.busy_shares);
+        self.interrupted += other.interrupted;
         self.context_switches += other.context_switches;
         self.cache_misses = self.cache_misses.zip(other.cache_misses).map(|(a, b)| a + b);
         self.round_trips.extend(other.round_trips);
@@ -94,16 +98,20 @@ impl Sample {
 
     /// Fails if the CPU time is far from the elapsed time where the two must be the same.
     pub fn check_clock(&mut self) -> io::Result<()> {
-        self.busy_shares.sort_unstable_by(f64::total_cmp);
         let count = self.busy_shares.len();
-        match self.busy_shares.get(count / 2).filter(|_| count >= FEWEST_CHECKED) {
-            Some(median) if !(0.5..2.0).contains(median) => Err(io::Error::other(format!(
-                "the CPU clock counted {:.0}% of the time of a thread that never waited, so the \
-                 figures would be wrong (run it on an idle machine, outside any emulator)",
-                median * 100.0
-            ))),
-            _ => Ok(()),
+        // A job that waits for a disk seems not to wait in just those measurements in which the
+        // host took the virtual core away until the disk had answered.
+        let is_busy_job = count >= FEWEST_CHECKED.max(self.interrupted);
+        let agreeing = self.busy_shares.iter().filter(|share| (0.5..2.0).contains(*share)).count();
+        if !is_busy_job || agreeing * FEWEST_CHECKED >= count {
+            return Ok(());
         }
+        self.busy_shares.sort_unstable_by(f64::total_cmp);
+        Err(io::Error::other(format!(
+            "the CPU clock counted {:.0}% of the time of a thread that never waited, so the \
+             figures would be wrong (run it on an idle machine, outside any emulator)",
+            self.busy_shares[count / 2] * 100.0
+        )))
     }
 }
 
@@ -111,13 +119,23 @@ impl Sample {
 mod tests {
     use super::*;
 
+    fn check(shares: &[f64], interrupted: usize) -> io::Result<()> {
+        Sample { busy_shares: shares.into(), interrupted, ..Sample::default() }.check_clock()
+    }
+
     #[test]
-    fn a_cpu_clock_that_misses_most_turns_is_an_error_and_one_lost_turn_is_not() {
-        let check = |shares: &[f64]| {
-            Sample { busy_shares: shares.into(), ..Sample::default() }.check_clock()
-        };
-        assert!(check(&[1.0, 0.02, 1.01, 0.99, 1.0]).is_ok());
-        assert!(check(&[0.0, 0.0, 8.0, 0.0, 0.0]).unwrap_err().to_string().contains("counted 0%"));
+    fn a_cpu_clock_that_misses_most_turns_is_an_error() {
+        let error = check(&[0.0, 0.0, 8.0, 0.0, 0.0], 0).unwrap_err();
+        assert!(error.to_string().contains("counted 0%"));
+        assert!(check(&[0.3, 0.3, 0.3, 0.3, 0.3, 1.0], 2).is_err());
+    }
+
+    #[test]
+    fn a_core_that_the_host_took_away_is_no_fault_of_the_clock() {
+        check(&[1.0, 0.02, 1.01, 0.99, 1.0], 0).unwrap();
+        check(&[0.3, 0.02, 1.01, 0.4, 0.2], 0).unwrap();
+        // Direct writes, of which a few found the disk done.
+        check(&[0.31; 5], 22).unwrap();
     }
 
     #[test]
