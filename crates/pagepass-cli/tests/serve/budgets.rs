@@ -85,6 +85,23 @@ fn unread_listings_and_archives_wait_their_turn_and_hold_up_nobody_else() {
 }
 
 #[test]
+fn a_cancelled_stream_gives_up_its_place_in_the_line() {
+    let site = Site::new();
+    site.write("d/f", bytes(1, 1 << 20));
+    // Else the stall would end the connection before the test's own patience ran out.
+    let server = site.serve(&["--stall-timeout", "5m"]);
+    let mut client = Http2::open(server.connect(), &[(INITIAL_WINDOW_SIZE, 0)]);
+    (0..4).for_each(|_| _ = client.request("/d/?tar", &[]));
+    (0..4).for_each(|_| drop(client.until(HEADERS)));
+    // More than the jobs that one connection may have.
+    for _ in 0..300 {
+        let stream = client.request("/d/?tar", &[]);
+        client.cancel(stream);
+    }
+    assert_eq!(client.ask("HEAD", "/F", &[], b"").status, 200);
+}
+
+#[test]
 fn a_connection_that_only_hoards_is_timed_out() {
     let site = Site::new();
     site.write("d/f", bytes(1, 1 << 20));

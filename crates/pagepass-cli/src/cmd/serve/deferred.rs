@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use pagepass_http::{Method, OwnedRequest, Request, Status};
@@ -46,8 +46,19 @@ pub enum Answer {
     /// It is in the worker's `response`.
     Ready,
     /// A [`Done::Response`], [`Done::Upload`] or [`Done::Forward`] will come.
-    Later,
+    Later(Recall),
     Forward(Box<Forward>),
+}
+
+/// Withdraws one request from the lines, while its connection stays. It is still answered, with a
+/// refusal.
+#[derive(Clone, Default)]
+pub struct Recall(Arc<AtomicBool>);
+
+impl Recall {
+    pub fn withdraw(&self) {
+        self.0.store(true, Relaxed);
+    }
 }
 
 /// Runs the handler: here if that takes no waiting, else on a copy of the request elsewhere.
@@ -102,8 +113,9 @@ pub fn answer_again(
             let reply = context.reply_to(client.token, stream);
             let mut deferred = Deferred::new(request, requester, client.presence(), shared, reply);
             deferred.facts = note.map(|note| note.learn_later(deferred.requester.facts.clone()));
+            let recall = deferred.recall.clone();
             deferred.begin(lane);
-            Answer::Later
+            Answer::Later(recall)
         }
     }
 }
@@ -125,6 +137,7 @@ struct Deferred {
     request: OwnedRequest,
     requester: Requester,
     presence: Arc<Presence>,
+    recall: Recall,
     /// A PUT or DELETE is carried out even if its client has left.
     writes: bool,
     /// When it joined the line that it is in.
@@ -164,6 +177,7 @@ impl Deferred {
             request,
             requester,
             presence,
+            recall: Recall::default(),
             writes,
             since,
             settings,
@@ -235,7 +249,7 @@ impl Deferred {
 impl Waiter for Deferred {
     fn is_abandoned(&self) -> bool {
         let has_left = || self.presence.has_finished() && self.since.elapsed() > BENEFIT_OF_DOUBT;
-        self.presence.is_closed() || (!self.writes && has_left())
+        self.presence.is_closed() || (!self.writes && (self.recall.0.load(Relaxed) || has_left()))
     }
 
     fn refuse(self: Box<Self>, status: Status, why: &'static str) {

@@ -222,7 +222,7 @@ impl Http1 {
                 self.state = State::Forwarding(Forwarded::new(exchange, *forward, client, context));
             }
             Answer::Ready => self.respond(exchange, client, context),
-            Answer::Later => self.state = State::Waiting(Box::new(exchange)),
+            Answer::Later(_) => self.state = State::Waiting(Box::new(exchange)),
         }
     }
 

@@ -13,7 +13,7 @@ use super::{Http2, write};
 use crate::cmd::serve::access_log::{CLIENT_LEFT, Note};
 use crate::cmd::serve::body::{Body, OpenFile, Queue};
 use crate::cmd::serve::context::{Context, Done};
-use crate::cmd::serve::deferred::{Answer, answer};
+use crate::cmd::serve::deferred::{Answer, Recall, answer};
 use crate::cmd::serve::downstream::Downstream;
 use crate::cmd::serve::response::Response;
 use crate::cmd::serve::stream::report_cut;
@@ -33,6 +33,8 @@ pub struct Exchange {
     /// Body bytes that have been queued.
     framed: u64,
     pub note: Option<Note>,
+    /// If the request had to wait for another thread.
+    recall: Option<Recall>,
 }
 
 impl Exchange {
@@ -90,6 +92,7 @@ impl Http2 {
             status: CLIENT_LEFT,
             framed: 0,
             note,
+            recall: None,
         };
         self.session.attach(stream, exchange);
         self.take_answer(stream, answer, client, context);
@@ -106,7 +109,12 @@ impl Http2 {
         match answer {
             Answer::Forward(forward) => self.begin_call(stream, *forward, client, context),
             Answer::Ready => self.respond(stream, client, context),
-            Answer::Later => self.jobs += 1,
+            Answer::Later(recall) => {
+                self.jobs += 1;
+                if let Some(exchange) = self.session.state(stream) {
+                    exchange.recall = Some(recall);
+                }
+            }
         }
     }
 
@@ -242,6 +250,7 @@ impl Http2 {
     }
 
     pub(super) fn end(&mut self, exchange: Exchange, client: &Downstream) {
+        exchange.recall.iter().for_each(Recall::withdraw);
         exchange.log(client, &mut self.pending_log);
     }
 }

@@ -34,7 +34,7 @@ const LARGEST_BATCH: u64 = 512 << 10;
 const BUDGET: u64 = 1 << 20;
 /// Input waits while this much is queued: no window limits responses that have no body.
 const QUEUE_LIMIT: u64 = LARGEST_BATCH + (64 << 10);
-/// Input also waits at this many unfinished jobs. A cancelled stream frees its place but not its job.
+/// Input also waits at this many unfinished jobs. A cancelled stream's job counts until it is back.
 const JOB_LIMIT: u32 = 256;
 /// How long after the first GOAWAY the last one is sent, if the client does not answer the PING.
 const GOAWAY_PATIENCE: Duration = Duration::from_secs(2);
