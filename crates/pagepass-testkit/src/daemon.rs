@@ -72,6 +72,13 @@ impl Daemon {
         kill_process(Pid::from_child(&self.child), signal).expect("the process exists");
     }
 
+    /// Stops the process until `CONT`. Its threads may run on for a moment after the signal.
+    #[track_caller]
+    pub fn freeze(&self) {
+        self.signal(Signal::STOP);
+        eventually("the process stops", || self.of_threads("stat").all(|it| it.contains(") T ")));
+    }
+
     /// Whether the process has not exited yet.
     pub fn is_running(&mut self) -> bool {
         self.child.try_wait().unwrap().is_none()

@@ -4,7 +4,10 @@ mod daemon;
 pub mod http2;
 
 use std::io::Write;
+use std::net::{SocketAddr, TcpStream};
 use std::process::{Command, Output};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 pub use daemon::Daemon;
@@ -51,6 +54,15 @@ pub fn installed(program: &str) -> bool {
 /// Whether the tests run as root, which mounts and network namespaces need.
 pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
+}
+
+/// A loopback address for a program that cannot pick a port and name it. No other test gets it, and
+/// it is below the ports that the kernel hands out, so nothing takes it meanwhile.
+pub fn free_address() -> SocketAddr {
+    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| fastrand::u16(10_000..30_000).into());
+    let next = || SocketAddr::from(([127, 0, 0, 1], NEXT.fetch_add(1, Relaxed)));
+    // Not by listening: a child that another thread is starting would hold the socket for a moment.
+    std::iter::repeat_with(next).find(|address| TcpStream::connect(address).is_err()).unwrap()
 }
 
 /// `len` bytes that depend only on `seed`.

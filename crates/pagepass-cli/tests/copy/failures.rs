@@ -79,7 +79,7 @@ pub fn frozen(scene: &Scene, args: &str, part: &str) -> Daemon {
     eventually("the copy has begun", || {
         scene.path(part).metadata().is_ok_and(|meta| meta.len() > 0)
     });
-    copy.signal(pagepass_testkit::Signal::STOP);
+    copy.freeze();
     copy
 }
 
@@ -145,7 +145,7 @@ fn a_second_reading_finds_a_change_between_the_ends_of_a_file_that_grew() {
             let part = std::fs::read(scene.path("to/.f.pagepass-part"));
             part.is_ok_and(|part| part.starts_with(&data[..20_000]))
         });
-        copy.signal(pagepass_testkit::Signal::STOP);
+        copy.freeze();
         scene.tamper("f", 10_000);
         scene.sh("echo more >> f");
         let (code, copy) = thaw(copy);

@@ -76,7 +76,7 @@ fn a_device_is_measured_before_it_is_written_and_can_be_verified() {
     pagepass_testkit::eventually("the start is written", || {
         std::fs::read(disk).unwrap().starts_with(&fitting[..8192])
     });
-    copy.signal(pagepass_testkit::Signal::STOP);
+    copy.freeze();
     scene.sh(&format!("sync {disk}"));
     scene.tamper("disk", 0);
     copy.signal(pagepass_testkit::Signal::CONT);

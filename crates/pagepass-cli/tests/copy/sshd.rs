@@ -3,7 +3,7 @@
 use std::net::TcpListener;
 use std::process::Command;
 
-use pagepass_testkit::{Daemon, assert_same, bytes, is_root, need};
+use pagepass_testkit::{Daemon, assert_same, bytes, free_address, is_root, need};
 
 use crate::scene::{MIB, PAGEPASS, Scene, fails, totals};
 use crate::tree::{assert_alike, grow};
@@ -14,25 +14,24 @@ fn start_sshd(scene: &Scene) -> Daemon {
     }
     scene.sh("for key in host user; do ssh-keygen -q -t ed25519 -N '' -f $key; done");
     let home = scene.path("").display().to_string();
-    // sshd cannot pick a port itself, so another process may take this one first.
-    loop {
-        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-        scene.write("sshd.conf", format!(
-            "ListenAddress 127.0.0.1:{port}\nHostKey {home}host\nAuthorizedKeysFile {home}user.pub\n\
-             PidFile none\nStrictModes no\nUsePAM no\nPermitRootLogin yes\nSetEnv HOME={home}\n"
-        ));
-        scene.write("ssh conf", format!(
+    let port = free_address().port();
+    scene.write("sshd.conf", format!(
+        "ListenAddress 127.0.0.1:{port}\nHostKey {home}host\nAuthorizedKeysFile {home}user.pub\n\
+         PidFile none\nStrictModes no\nUsePAM no\nPermitRootLogin yes\nSetEnv HOME={home}\n"
+    ));
+    scene.write(
+        "ssh conf",
+        format!(
             "Host far\nHostName 127.0.0.1\nPort {port}\nIdentityFile {home}user\nBatchMode yes\n\
-             UserKnownHostsFile /dev/null\nStrictHostKeyChecking no\nLogLevel error\n"
-        ));
-        let program = scene.sh("command -v sshd");
-        let sshd = Daemon::start(
-            scene.program(program.trim()).args(["-De", "-f"]).arg(scene.path("sshd.conf")),
-        );
-        if sshd.line(" port ").contains("listening") {
-            return sshd;
-        }
-    }
+         UserKnownHostsFile /dev/null\nStrictHostKeyChecking no\nLogLevel error\n"
+        ),
+    );
+    let program = scene.sh("command -v sshd");
+    let sshd = Daemon::start(
+        scene.program(program.trim()).args(["-De", "-f"]).arg(scene.path("sshd.conf")),
+    );
+    sshd.line("listening");
+    sshd
 }
 
 fn over_ssh(scene: &Scene, flags: &str) -> Command {

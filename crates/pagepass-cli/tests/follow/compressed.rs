@@ -5,7 +5,7 @@ use std::process::Command;
 
 use pagepass_testkit::{Signal, need, run};
 
-use crate::rig::{Rig, freeze, lines, stderr};
+use crate::rig::{Rig, lines, stderr};
 use crate::schemes::{Compression, Naming, PROGRAMS, Scheme, compress_stream};
 
 const KUBELET: Scheme = Scheme {
@@ -151,7 +151,7 @@ fn a_log_from_before_the_start_shows_where_it_rotates_to_even_once_compressed() 
     let (_collector, address) = rig.collect(&[]);
     rig.append("app.log", &lines(0..1));
     let follower = rig.follow("app.log", address, &[]);
-    freeze(&follower);
+    follower.freeze();
     for number in 1..4 {
         scheme.rotate(&rig, || {});
         rig.append("app.log", &lines(number..number + 1));

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use pagepass_testkit::{Daemon, bytes, eventually, run, skip};
 
-use crate::rig::{Rig, await_metric, freeze, lines, metric, stderr};
+use crate::rig::{Rig, await_metric, lines, metric, stderr};
 
 /// Ships binary data, and checks the bytes and the methods that carried most of them.
 fn carries(flags: &[&str], collector_flags: &[&str], (left, arrived): (&str, &str), path: &str) {
@@ -127,7 +127,7 @@ fn lost_events_lose_no_bytes() {
     let follower = rig.follow("*.log", address, &[]);
     let queue = fs::read_to_string("/proc/sys/fs/inotify/max_queued_events").unwrap();
     let count = queue.trim().parse::<usize>().unwrap().min(100_000);
-    freeze(&follower);
+    follower.freeze();
     // Events merge only with their neighbour, so these overflow the queue.
     for _ in 0..count {
         [&mut a, &mut b]

@@ -1,10 +1,10 @@
 //! Real receivers, with their inputs as they come.
 
 use std::fs;
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::process::Command;
 
-use pagepass_testkit::{Daemon, eventually, installed, need, run, skip};
+use pagepass_testkit::{Daemon, eventually, free_address, installed, need, run, skip};
 
 use crate::consumers::consume;
 use crate::formats::messages;
@@ -18,10 +18,6 @@ fn access_log(numbers: std::ops::Range<u32>) -> String {
         )
     };
     numbers.map(line).collect()
-}
-
-fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
 fn listening(command: &mut Command, port: u16) -> Daemon {
@@ -59,7 +55,7 @@ fn received(rig: &Rig) -> Vec<u8> {
 #[test]
 fn rsyslog_gets_every_line_intact_from_follow() {
     need!("rsyslogd");
-    let (rig, port) = (Rig::new(), free_port());
+    let (rig, port) = (Rig::new(), free_address().port());
     let _rsyslog = rsyslog(&rig, port, r#"module(load="imtcp")"#);
     let long = "é<1>".repeat(5000);
     rig.append("app.log", format!("{}trace\n at a\n{long}\n", access_log(0..3000)).as_bytes());
@@ -77,7 +73,7 @@ fn rsyslog_gets_every_line_intact_from_follow() {
 #[test]
 fn rsyslog_gets_them_from_tail_under_tls_across_its_own_death() {
     need!("rsyslogd", "openssl");
-    let (rig, port) = (Rig::new(), free_port());
+    let (rig, port) = (Rig::new(), free_address().port());
     for name in ["own", "other"] {
         let make = format!(
             "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name} \
@@ -120,7 +116,7 @@ fn fluent_bit_takes_json_and_syslog() {
         Regex ^<\\d+>1 \\S+ (?<host>\\S+) \\S+ - - \\[.*?\\] (?<message>.+)$\n";
     for (format, input) in [("json", "tcp"), ("syslog", "syslog -p mode=tcp")] {
         let (rig, port, log) =
-            (Rig::new(), free_port(), "x".repeat(40_000) + "\n" + &access_log(0..3000));
+            (Rig::new(), free_address().port(), "x".repeat(40_000) + "\n" + &access_log(0..3000));
         fs::write(rig.path("parsers"), parser).unwrap();
         let words = format!(
             "-f 0.1 -R parsers -i {input} -p listen=127.0.0.1 -p port={port} \

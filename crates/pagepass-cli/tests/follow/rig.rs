@@ -28,17 +28,6 @@ pub fn stderr(output: &Output) -> String {
     String::from_utf8_lossy(&output.stderr).into_owned()
 }
 
-/// Stops a process, and returns once it has stopped.
-pub fn freeze(process: &Daemon) {
-    process.signal(Signal::STOP);
-    eventually("the process stops", || {
-        let tasks = fs::read_dir(format!("/proc/{}/task", process.pid())).unwrap();
-        let mut states =
-            tasks.flat_map(|task| fs::read_to_string(task.unwrap().path().join("stat")));
-        states.all(|stat| stat.contains(") T "))
-    });
-}
-
 pub fn stop(mut process: Daemon) {
     process.signal(Signal::TERM);
     assert!(process.wait().success(), "{:?}", process.lines());
@@ -46,6 +35,7 @@ pub fn stop(mut process: Daemon) {
 
 /// The sample that starts with `pagepass_` and then `name`.
 pub fn metric(process: &Daemon, name: &str) -> u64 {
+    process.settle();
     let mut client = TcpStream::connect(process.address("metrics on")).unwrap();
     client.write_all(b"GET /metrics HTTP/1.1\r\nHost: test\r\n\r\n").unwrap();
     let mut page = String::new();

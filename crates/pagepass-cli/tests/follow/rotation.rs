@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use pagepass_testkit::{Daemon, Signal, eventually, need, run};
 
-use crate::rig::{Rig, await_metric, freeze, lines, metric, stop};
+use crate::rig::{Rig, await_metric, lines, metric, stop};
 
 const STYLES: [&str; 9] = [
     "create",
@@ -27,7 +27,7 @@ fn a_million_lines_outlast_a_rename_and_a_receiver_that_stalls_for_ten_seconds()
     let (collector, address) = rig.collect(&[]);
     let follower = rig.follow("app.log", address, &["--plain", "--linger", "1s"]);
     follower.line("shipping to");
-    freeze(&collector);
+    collector.freeze();
     rig.append("app.log", &lines(0..600_000));
     await_metric(&follower, "follow_files", 1);
     rig.rename("app.log", "app.log.1");
@@ -167,7 +167,7 @@ fn bursts_of_rotations_are_shipped_once_across_restarts() {
     let mut follower = rig.follow("app.log", address, &[]);
     for burst in 0..4 {
         if burst % 2 == 0 {
-            freeze(&follower);
+            follower.freeze();
         }
         for number in burst * 50..(burst + 1) * 50 {
             rig.append("app.log", &lines(number..number + 1));

@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use pagepass_testkit::{Daemon, Signal, eventually};
 use rustix::fs::{FallocateFlags, fallocate};
 
-use crate::rig::{Rig, await_metric, freeze, lines, metric};
+use crate::rig::{Rig, await_metric, lines, metric};
 
 #[test]
 fn a_file_that_is_longer_after_its_truncation_is_still_read_from_the_start() {
@@ -16,7 +16,7 @@ fn a_file_that_is_longer_after_its_truncation_is_still_read_from_the_start() {
     rig.append("app.log", &lines(0..10));
     let follower = rig.follow("app.log", address, &[]);
     rig.expect("app.log", &lines(0..10));
-    freeze(&follower);
+    follower.freeze();
     rig.truncate("app.log", 0);
     rig.append("app.log", &lines(10..110));
     follower.signal(Signal::CONT);
@@ -36,7 +36,7 @@ fn the_hole_of_a_writer_without_append_is_skipped() {
         for round in 1..4 {
             rig.expect("app.log", &lines(0..round * count));
             if !is_watched {
-                freeze(&follower);
+                follower.freeze();
             }
             fs::copy(rig.log("app.log"), rig.log("app.log.1")).unwrap();
             rig.truncate("app.log", 0);
@@ -97,8 +97,8 @@ fn damage_in_flight(rig: &Rig, damage: impl FnOnce()) -> (Daemon, Daemon) {
     rig.append("app.log", &lines(0..1));
     let follower = rig.follow("app.log", address, &["--plain"]);
     rig.expect("app.log", &lines(0..1));
-    freeze(&collector);
-    freeze(&follower);
+    collector.freeze();
+    follower.freeze();
     rig.append("app.log", &lines(1..50_000));
     follower.signal(Signal::CONT);
     eventually("the offer is on its way", || is_queued(address));

@@ -8,7 +8,7 @@ use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use pagepass_testkit::{Daemon, Signal, eventually, is_root, need, run, skip};
+use pagepass_testkit::{Daemon, Signal, eventually, free_address, is_root, need, run, skip};
 
 use crate::harness::*;
 
@@ -74,11 +74,6 @@ fn an_http_check_can_ask_another_port_and_read_the_body() {
     assert_eq!(name_of(&right.connect()), 'a');
 }
 
-/// A free port on an address that only one server uses, so that nothing takes it meanwhile.
-fn free_address(host: u8) -> SocketAddr {
-    Backend::at(&format!("127.0.2.{host}:0")).address
-}
-
 fn text_of(command: &mut Command) -> String {
     String::from_utf8(command.output().unwrap().stdout).unwrap().trim().into()
 }
@@ -86,7 +81,7 @@ fn text_of(command: &mut Command) -> String {
 #[test]
 fn writes_follow_redis_through_a_switchover() {
     need!("redis-server", "redis-cli");
-    let (folder, [one, two]) = (tempfile::tempdir().unwrap(), [1, 2].map(free_address));
+    let (folder, [one, two]) = (tempfile::tempdir().unwrap(), [free_address(), free_address()]);
     let ask = |at: SocketAddr, words: &str| {
         let mut cli = Command::new("redis-cli");
         cli.args(["-h", &at.ip().to_string(), "-p", &at.port().to_string()]);
@@ -174,8 +169,10 @@ fn writes_never_return_to_a_postgres_primary_that_comes_back_after_a_failover() 
         assert!(std::env::var_os("PAGEPASS_TEST_TOOLS").is_none(), "PostgreSQL is missing");
         skip!("PostgreSQL is not installed (scripts/test installs it)");
     };
-    let (postgres, [one, two]) =
-        (Postgres { programs, folder: tempfile::tempdir().unwrap() }, [3, 4].map(free_address));
+    let (postgres, [one, two]) = (
+        Postgres { programs, folder: tempfile::tempdir().unwrap() },
+        [free_address(), free_address()],
+    );
     let path = |name: &str| postgres.folder.path().join(name);
     let own =
         |path: &Path| is_root().then(|| std::os::unix::fs::chown(path, Some(65534), None).unwrap());

@@ -1,11 +1,11 @@
 //! Other people's clients and servers, through the relay.
 
 use std::fs;
-use std::net::{SocketAddr, TcpStream};
+use std::net::TcpStream;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use pagepass_testkit::{Daemon, assert_same, bytes, eventually, need, run};
+use pagepass_testkit::{Daemon, assert_same, bytes, eventually, free_address, need, run};
 
 use crate::harness::*;
 
@@ -20,15 +20,10 @@ fn output(folder: &Path, line: &str) -> Vec<u8> {
     run(&mut command(folder, line)).stdout
 }
 
-/// A free port on an address that only this test uses, so that nothing takes it meanwhile.
-fn free_address(host: u8) -> SocketAddr {
-    Backend::at(&format!("127.0.1.{host}:0")).address
-}
-
 #[test]
 fn iperf3_runs_both_ways_at_once() {
     need!("iperf3");
-    let (here, address) = (Path::new("."), free_address(1));
+    let (here, address) = (Path::new("."), free_address());
     let line = format!("iperf3 -s -B {} -p {} --forceflush", address.ip(), address.port());
     let said = tempfile::NamedTempFile::new().unwrap();
     let _server = Daemon::start(command(here, &line).stdout(said.reopen().unwrap()));
@@ -48,8 +43,7 @@ fn iperf3_runs_both_ways_at_once() {
 #[test]
 fn curl_verifies_tls_through_a_route_chosen_by_name() {
     need!("curl", "openssl");
-    let (folder, address, body) =
-        (tempfile::tempdir().unwrap(), free_address(2), bytes(1, 2 << 20));
+    let (folder, address, body) = (tempfile::tempdir().unwrap(), free_address(), bytes(1, 2 << 20));
     let here = folder.path();
     fs::write(here.join("body"), &body).unwrap();
     let key = "-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key";

@@ -193,7 +193,7 @@ fn a_change_lost_in_an_overflow_of_events_is_still_seen() {
     let mut client = server.connect();
     server.write("a", "");
     heat(&server, &mut client, "/F");
-    server.daemon.signal(Signal::STOP);
+    server.daemon.freeze();
     for _ in 0..=limit / 4 {
         fs::rename(server.path("a"), server.path("b"))
             .and_then(|()| fs::rename(server.path("b"), server.path("a")))
@@ -234,17 +234,20 @@ fn a_store_through_a_mapping_is_seen_once_the_body_expires() {
 fn a_scan_neither_flushes_the_cache_nor_passes_the_cap_on_watches() {
     let site = Site::new();
     (0..600).for_each(|n| site.write(format!("cold/{n}"), "x"));
+    (0..100).for_each(|n| site.write(format!("warm/{n}"), "x"));
     (0..10).for_each(|n| site.write(format!("hot/{n}"), "x"));
     let server = site.serve(&["--cache-watches", "64"]);
     let mut client = server.connect();
-    (0..10).for_each(|n| heat(&server, &mut client, &format!("/hot/{n}")));
+    // These fill the cache, so that whatever the scan brought in would push something out.
+    (0..100).for_each(|n| heat(&server, &mut client, &format!("/warm/{n}")));
+    (0..20).for_each(|n| heat(&server, &mut client, &format!("/hot/{}", n % 10)));
     (0..1200).for_each(|n| assert_eq!(client.get(&format!("/cold/{}", n / 2)).status, 200));
     let misses = server.metric("cache_misses_total");
     (0..10).for_each(|n| assert_eq!(client.get(&format!("/hot/{n}")).status, 200));
     assert_eq!(server.metric("cache_misses_total"), misses);
 
-    // Files that become popular still get in, also once the cache is full.
-    (0..100).for_each(|n| heat(&server, &mut client, &format!("/cold/{n}")));
+    // A file that becomes popular still gets in.
+    heat(&server, &mut client, "/cold/599");
     let infos = fs::read_dir(format!("/proc/{}/fdinfo", server.daemon.pid())).unwrap();
     let watches: usize = infos
         .filter_map(|info| fs::read_to_string(info.ok()?.path()).ok())

@@ -110,7 +110,7 @@ fn cold_files_that_are_asked_for_together_each_get_their_own_answer() {
     let mut clients: Vec<_> = (0..40).map(|_| server.connect()).collect();
     server.get("/F", &[]);
     // So that one turn finds them all.
-    server.daemon.signal(Signal::STOP);
+    server.daemon.freeze();
     for (n, client) in clients.iter_mut().enumerate() {
         client.begin("GET", &format!("/d/{n}"), &[]);
     }

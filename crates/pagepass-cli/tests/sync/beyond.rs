@@ -1,8 +1,6 @@
 //! What rsync does not do: several destinations, web servers, and output for programs.
 
-use std::net::TcpListener;
-
-use pagepass_testkit::{Daemon, bytes, eventually, need};
+use pagepass_testkit::{Daemon, bytes, eventually, free_address, need};
 use serde_json::Value;
 
 use crate::scene::{MIB, PAGEPASS, number};
@@ -80,7 +78,7 @@ fn folders_that_nginx_lists_are_mirrored() {
     need!("nginx");
     for format in ["html", "json"] {
         let stage = Stage::new(Way::Local);
-        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        let address = free_address();
         let paths = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
             .map(|kind| format!("{kind}_temp_path temp;"));
         stage.write(

@@ -60,11 +60,12 @@ fn seeking_in_a_video_fetches_ranges() {
     write_video(&site);
     site.write("index.html", "<!doctype html><video></video><canvas></canvas>");
     let log = site.beside("log");
-    // Slow enough that the browser cannot have the whole file by the time it first seeks.
+    // Slow enough that the browser cannot have the whole file by the time it seeks.
     let server = secure(site, &["--rate-limit", "1MiB", "--access-log", &log]);
     let browser = Browser::start(&[]);
-    browser.open(&url(&server, "/"));
-    for second in [180, 40, 120] {
+    for second in [180, 100, 140] {
+        // A new page and a new URL, so that nothing is buffered from the last seek.
+        browser.open(&url(&server, "/"));
         let brightness = browser.run(&format!(
             "const video = document.querySelector('video');
              const canvas = document.querySelector('canvas').getContext('2d');
@@ -73,7 +74,7 @@ fn seeking_in_a_video_fetches_ranges() {
                      canvas.drawImage(video, 0, 0);
                      resolve(canvas.getImageData(50, 50, 1, 1).data[1]);
                  }};
-                 video.src ||= 'video.webm';
+                 video.src = 'video.webm?{second}';
                  video.currentTime = {second}.5;
              }})"
         ));
@@ -81,6 +82,9 @@ fn seeking_in_a_video_fetches_ranges() {
         assert!((shown - f64::from(second)).abs() < 3.0, "second {shown} for {second}");
     }
     drop(browser);
-    let ranges = || fs::read_to_string(&log).unwrap().matches("video.webm HTTP/2.0\" 206").count();
-    eventually("a range is logged for the start, and one for a seek", || ranges() >= 2);
+    for second in [180, 100, 140] {
+        let line = format!("video.webm?{second} HTTP/2.0\" 206");
+        let ranges = || fs::read_to_string(&log).unwrap().matches(&line).count();
+        eventually("a range is logged for the start, and one for the seek", || ranges() >= 2);
+    }
 }

@@ -136,7 +136,7 @@ fn touch_cuts_no_reader_and_hides_no_overwrite() {
     append(&server, "F", "more");
     viewer.expect("more");
 
-    server.daemon.signal(Signal::STOP);
+    server.daemon.freeze();
     let file = OpenOptions::new().write(true).open(server.path("F")).unwrap();
     file.write_all_at(b"other", 10_000).unwrap();
     touch();

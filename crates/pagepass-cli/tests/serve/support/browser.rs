@@ -1,7 +1,7 @@
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpStream};
 use std::process::{Command, Stdio};
 
-use pagepass_testkit::{Daemon, eventually, is_root};
+use pagepass_testkit::{Daemon, eventually, free_address, is_root};
 use serde_json::{Value, json};
 
 use super::Client;
@@ -11,15 +11,18 @@ pub struct Browser {
     address: SocketAddr,
     session: String,
     _driver: Daemon,
+    /// For the profile, which the driver is killed too soon to remove.
+    _scratch: tempfile::TempDir,
 }
 
 impl Browser {
     /// It accepts any certificate.
     pub fn start(flags: &[&str]) -> Self {
-        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        let (address, scratch) = (free_address(), tempfile::tempdir().unwrap());
         let driver = Daemon::start(
             Command::new("chromedriver")
                 .arg(format!("--port={}", address.port()))
+                .env("TMPDIR", scratch.path())
                 .stdout(Stdio::null()),
         );
         eventually("chromedriver listens", || TcpStream::connect(address).is_ok());
@@ -35,7 +38,8 @@ impl Browser {
             "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
         ];
         args.extend(flags.iter().chain(is_root().then_some(&"--no-sandbox")));
-        let mut browser = Self { address, session: String::new(), _driver: driver };
+        let mut browser =
+            Self { address, session: String::new(), _driver: driver, _scratch: scratch };
         let wanted = json!({"acceptInsecureCerts": true, "goog:chromeOptions": {"args": args}});
         let session = browser.call("", json!({"capabilities": {"alwaysMatch": wanted}}));
         browser.session = format!("/{}", session["sessionId"].as_str().unwrap());

@@ -1,12 +1,12 @@
 //! Against pebble, Let's Encrypt's test authority, which really connects to validate.
 
 use std::fs;
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use pagepass_testkit::{Daemon, eventually, is_root, need, run};
+use pagepass_testkit::{Daemon, eventually, free_address, is_root, need, run};
 use serde_json::json;
 
 use super::certify;
@@ -26,10 +26,7 @@ pub struct Pebble {
 
 impl Pebble {
     pub fn new() -> Self {
-        // Below the ports that the kernel hands out, so no other test's port 0 takes one meanwhile.
-        let bind = || TcpListener::bind(("127.0.0.1", fastrand::u16(10_000..30_000))).ok();
-        let free = [(); 4].map(|()| std::iter::repeat_with(bind).flatten().next().unwrap());
-        let [api, management, https, http] = free.map(|free| free.local_addr().unwrap().port());
+        let [api, management, https, http] = [(); 4].map(|()| free_address().port());
         let home = Site::new();
         certify(&home, "pebble", &["localhost", "authority.test"]);
         Self { home, api, management, https, http, daemon: None }

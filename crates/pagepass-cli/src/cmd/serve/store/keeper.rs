@@ -97,10 +97,12 @@ impl Store {
     }
 
     fn sync(&self, object: &Object) {
-        if self.lock().entry_of(object).is_none() {
+        let mut state = self.lock();
+        if state.entry_of(object).is_none() {
             return;
         }
-        self.lock().syncing += 1;
+        state.syncing += 1;
+        drop(state);
         match object.sync() {
             Ok(()) => self.save_soon(&mut self.lock(), object.key),
             Err(error) => {
