@@ -25,9 +25,7 @@ pub fn pack(suffix: &str, content: impl AsRef<[u8]>) -> Vec<u8> {
             encoder.write_all(content).unwrap();
             encoder.into_inner()
         }
-        _ => {
-            ruzstd::encoding::compress_to_vec(content, ruzstd::encoding::CompressionLevel::Fastest)
-        }
+        _ => zstd::encode_all(content, 1).unwrap(),
     }
 }
 
@@ -89,6 +87,12 @@ fn what_the_usual_tools_make_is_accepted_and_checked_once() {
     let jobs = fetch_all();
     assert!(jobs >= 3);
     assert_eq!(fetch_all(), jobs);
+    // What browsers refuse or disagree about: a window of 16 MiB, and a second frame.
+    for script in ["cat a.js | zstd --long=24", "zstd <a.js; zstd </dev/null"] {
+        let packed = run(Command::new("sh").args(["-c", script]).current_dir(server.path("")));
+        server.replace("a.js.zst", &packed.stdout);
+        assert_eq!(coding(&server, "/a.js", &["Accept-Encoding: zstd"]), None);
+    }
     server.write("a.js.br", "not Brotli");
     assert_eq!(coding(&server, "/a.js", &["Accept-Encoding: br, gzip"]).as_deref(), Some("gzip"));
 }

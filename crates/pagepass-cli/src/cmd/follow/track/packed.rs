@@ -1,13 +1,11 @@
 //! Compressed files, which are told by their first bytes and never shipped as they are.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Seek};
+use std::io::{self, BufReader, Read, Seek};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use pagepass::internal::Buffer;
-use ruzstd::decoding::errors::{FrameDecoderError, ReadFrameHeaderError};
-use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
 
 use super::file::LogFile;
 use super::mark::HEAD;
@@ -64,7 +62,7 @@ impl Format {
         let input = BufReader::new(file);
         Ok(match self {
             Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(input)),
-            Self::Zstd => Box::new(Zstd { input, frame: FrameDecoder::new() }),
+            Self::Zstd => Box::new(zstd::Decoder::with_buffer(input)?),
             Self::Xz => Box::new(lzma_rust2::XzReader::new_mem_limit(input, true, XZ_MEMORY_KIB)),
             Self::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(input)),
             Self::Other => return Err(io::Error::other("only gzip, zstd, xz and bzip2 are read")),
@@ -103,38 +101,5 @@ impl Format {
             }
             len += count as u64;
         }
-    }
-}
-
-/// Reads every frame of a file and checks its checksum. ruzstd's own reader stops after the first.
-struct Zstd<'a> {
-    input: BufReader<&'a File>,
-    frame: FrameDecoder,
-}
-
-impl Read for Zstd<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let Self { input, frame } = self;
-        while frame.can_collect() == 0 {
-            if !frame.is_finished() {
-                let one = BlockDecodingStrategy::UptoBlocks(1);
-                frame.decode_blocks(&mut *input, one).map_err(io::Error::other)?;
-                continue;
-            }
-            let stated = frame.get_checksum_from_data();
-            if stated.is_some() && stated != frame.get_calculated_checksum() {
-                return Err(io::Error::other("its checksum is wrong"));
-            } else if input.fill_buf()?.is_empty() {
-                return Ok(0);
-            }
-            match frame.reset(&mut *input) {
-                Err(FrameDecoderError::ReadFrameHeaderError(ReadFrameHeaderError::SkipFrame {
-                    length,
-                    ..
-                })) => input.seek_relative(length.into())?,
-                other => other.map_err(io::Error::other)?,
-            }
-        }
-        frame.read(buffer)
     }
 }

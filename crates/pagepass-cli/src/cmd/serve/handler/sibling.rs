@@ -66,9 +66,9 @@ fn decodes_to(plain: &Variant, sibling: &Variant, coding: Coding) -> io::Result<
         Coding::Gzip => is_same(flate2::bufread::GzDecoder::new(&mut packed), expected),
         Coding::Brotli => is_same(brotli::Decompressor::new(&mut packed, BUFFER), expected),
         Coding::Zstd => {
-            ruzstd::decoding::StreamingDecoder::new_with_max_window_size(&mut packed, ZSTD_WINDOW)
-                .map_err(io::Error::other)
-                .and_then(|decoder| is_same(decoder, expected))
+            let mut decoder = zstd::Decoder::with_buffer(&mut packed)?.single_frame();
+            decoder.window_log_max(ZSTD_WINDOW.ilog2())?;
+            is_same(decoder, expected)
         }
     };
     // Clients disagree about what follows the first stream.

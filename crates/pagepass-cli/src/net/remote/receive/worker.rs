@@ -4,7 +4,7 @@ use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::SeqCst;
 
 use pagepass::{Method, Side};
-use zstd_safe::DCtx;
+use zstd::zstd_safe::DCtx;
 
 use super::Receiver;
 use super::file::{IncomingFile, Open};

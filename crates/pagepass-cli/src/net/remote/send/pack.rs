@@ -1,6 +1,6 @@
 //! `-z`: each data frame is one zstd frame, unless its bytes do not shrink.
 
-use zstd_safe::CCtx;
+use zstd::zstd_safe::CCtx;
 
 use crate::net::remote::frames::{DATA, PACKED, head};
 use crate::net::wire::{Error, Writer};
